@@ -1,0 +1,1 @@
+"""Timings and accuracy studies. Run each module with `python -m benchmarks.NAME`."""
