@@ -1,0 +1,39 @@
+"""Ours and the Python peers, each as one call that returns 4,000 draws from a PyMC model."""
+
+import sys
+from argparse import ArgumentParser
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+
+import xarray as xr
+
+OURS = "ours"
+ENGINES = {
+    OURS: ("pymc_laplace", "fit_laplace", {"draws": 1_000, "chains": 4}),
+    "gaussian": ("pymc_laplace", "fit_laplace", {"draws": 1_000, "chains": 4, "method": "gaussian"}),
+    "pymc-extras": ("pymc_extras", "fit_laplace", {"draws": 4_000}),
+    "nutpie": ("pymc", "sample", {"draws": 1_000, "chains": 4, "nuts_sampler": "nutpie"}),
+    "pm.sample": ("pymc", "sample", {"draws": 1_000, "chains": 4}),
+}
+
+
+def load_engine(engine: str) -> Callable[..., xr.DataTree]:
+    """Import an engine ahead of the timing. Call the result with `model=`."""
+    module, function, arguments = ENGINES[engine]
+    if "nuts_sampler" in arguments:
+        import_module(arguments["nuts_sampler"])
+    return partial(getattr(import_module(module), function), random_seed=1, progressbar=False, **arguments)
+
+
+def method_used(result: xr.DataTree) -> str | None:
+    return result["laplace"].attrs["method"] if "laplace" in result.children else None
+
+
+def add_peer_python(parser: ArgumentParser) -> None:
+    parser.add_argument("--peer-python", default=sys.executable, help="a Python that has pymc-extras")
+
+
+def python_for(engine: str, peer_python: str) -> str:
+    """pymc-extras pins an older PyMC, so it may live in an environment of its own."""
+    return peer_python if engine == "pymc-extras" else sys.executable

@@ -1,0 +1,1 @@
+"""The speed table: `fit_laplace` beside its peers on the workloads of `benchmarks.workloads`."""

@@ -1,0 +1,30 @@
+"""Time one fit in this process: python -m benchmarks.speed.time_fit WORKLOAD ENGINE."""
+
+import sys
+
+from benchmarks import workloads
+from benchmarks.engines import load_engine, method_used
+from benchmarks.speed.newton import newton_draws
+from benchmarks.stopwatch import report, stopwatch
+
+
+def time_engine(workload: str, engine: str) -> None:
+    model, fit = workloads.WORKLOADS[workload](), load_engine(engine)
+    options = {"var_names": workloads.VAR_NAMES[workload]} if workload in workloads.VAR_NAMES else {}
+    with stopwatch():
+        result = fit(model=model, **options)
+    report(method=method_used(result))
+
+
+def time_newton(workload: str) -> None:
+    design, outcome = workloads.logistic_data(*workloads.LOGISTIC_SHAPES[workload])
+    with stopwatch():
+        newton_draws(design, outcome, workloads.LOGISTIC_PRIOR_SD)
+
+
+if __name__ == "__main__":
+    workload, engine = sys.argv[1:]
+    if engine == "NumPy":
+        time_newton(workload)
+    else:
+        time_engine(workload, engine)
