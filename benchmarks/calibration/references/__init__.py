@@ -1,0 +1,1 @@
+"""Ways to find a true posterior, none of which uses `pymc_laplace`."""

@@ -1,0 +1,71 @@
+"""The committed truths: a zip archive with one JSON member a case."""
+
+import json
+from collections.abc import Collection
+from dataclasses import asdict
+from pathlib import Path
+from zipfile import ZIP_LZMA, ZipFile, ZipInfo
+
+import numpy as np
+import pymc as pm
+
+from benchmarks.calibration.truth import Truth
+from benchmarks.promise import Summary
+
+ARCHIVE = Path(__file__).with_name("truths.zip")
+
+
+def stored_names() -> set[str]:
+    if not ARCHIVE.exists():
+        return set()
+    with ZipFile(ARCHIVE) as archive:
+        return set(archive.namelist())
+
+
+def load(name: str, model: pm.Model) -> Truth:
+    """The truth of a case, provided that its model still holds the same data."""
+    with ZipFile(ARCHIVE) as archive:
+        record = json.loads(archive.read(name))
+    if not np.isclose(record.pop("checksum"), _checksum(model), rtol=1e-6):
+        raise ValueError(f"The data of {name} changed: run python -m benchmarks.calibration.regenerate --case {name}")
+    marginals = {variable: _decode(summary) for variable, summary in record.pop("marginals").items()}
+    correlations = record.pop("correlations")
+    return Truth(marginals, correlations and _decode(correlations), **record)
+
+
+def save(name: str, model: pm.Model, truth: Truth) -> None:
+    record = asdict(truth) | {
+        "marginals": {variable: _encode(summary) for variable, summary in truth.marginals.items()},
+        "correlations": truth.correlations and _encode(truth.correlations),
+        "checksum": _checksum(model),
+    }
+    with ZipFile(ARCHIVE, "a") as archive:
+        archive.writestr(ZipInfo(name), json.dumps(record, separators=(",", ":"), allow_nan=False), ZIP_LZMA)
+
+
+def discard(names: Collection[str]) -> None:
+    if stored_names().isdisjoint(names):
+        return
+    rewritten = ARCHIVE.with_suffix(".tmp")
+    with ZipFile(ARCHIVE) as old, ZipFile(rewritten, "w") as new:
+        for member in old.infolist():
+            if member.filename not in names:
+                new.writestr(member, old.read(member))
+    rewritten.replace(ARCHIVE)
+
+
+def _checksum(model: pm.Model) -> float:
+    observations = (model.rvs_to_values[variable].eval(mode="FAST_COMPILE") for variable in model.observed_RVs)
+    return float(sum(np.abs(values).sum() for values in observations))
+
+
+def _encode(summary: Summary) -> dict[str, list | float]:
+    return {key: _rounded(values, 2 if key.endswith("_se") else 6) for key, values in summary.items()}
+
+
+def _rounded(values: np.ndarray, digits: int) -> list | float:
+    return np.vectorize(lambda value: float(f"{value:.{digits}g}"))(values).tolist()
+
+
+def _decode(summary: dict[str, list | float]) -> Summary:
+    return {key: np.asarray(values) for key, values in summary.items()}
