@@ -128,7 +128,7 @@ def _integrate_over(frame: _Frame, integrand: _Integrand, nodes: int, rng: Gener
     replicate = partial(_weighted_nodes, frame, integrand, nodes // REPLICATES, rng)
     points, log_weights = zip(*(replicate() for _ in range(REPLICATES)), strict=True)
     estimates, weights = logsumexp(log_weights, axis=1), softmax(np.concatenate(log_weights))
-    kept = np.searchsorted(weights.cumsum(), (np.arange(nodes) + 0.5) / nodes)
+    kept = _resample(weights, rng)
     return Integral(
         nodes=integrand.constrain(np.concatenate(points)[kept])[0],
         priors=integrand.priors,
@@ -136,3 +136,9 @@ def _integrate_over(frame: _Frame, integrand: _Integrand, nodes: int, rng: Gener
         log_evidence=float(logsumexp(estimates) - np.log(REPLICATES)),
         log_evidence_se=float(estimates.std(ddof=1) / np.sqrt(REPLICATES)),
     )
+
+
+def _resample(weights: np.ndarray, rng: Generator) -> np.ndarray:
+    """Systematic resampling, shuffled so that its stride cannot resonate with the Sobol sequence's period."""
+    order = rng.permutation(len(weights))
+    return order[np.searchsorted(weights[order].cumsum(), (np.arange(len(weights)) + 0.5) / len(weights))]
