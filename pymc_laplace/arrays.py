@@ -1,0 +1,20 @@
+"""Array types and helpers that every layer shares."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+type Array = np.ndarray[Any, Any]
+type Shape = tuple[int, ...]
+
+
+def blocks(total: int, length: int) -> Iterator[slice]:
+    """Consecutive slices of at most `length` that cover `range(total)`."""
+    return (slice(start, min(start + length, total)) for start in range(0, total, length))
+
+
+def read_only(array: Array) -> Array:
+    view = array.view()
+    view.flags.writeable = False
+    return view

@@ -1,0 +1,104 @@
+"""A sum of terms as a function of the flat vector."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from pymc_laplace import differences
+from pymc_laplace.arrays import Array
+from pymc_laplace.density.hessian import Hessian, dense_places, partition, sum_of
+from pymc_laplace.density.space import Function, Space
+from pymc_laplace.linalg.base import Precision
+from pymc_laplace.linalg.layout import Layout, choose_layout
+from pymc_laplace.tape.convexity import is_concave
+from pymc_laplace.tape.gradient import NoDerivativeError, gradient
+from pymc_laplace.tape.node import Node, ancestors
+
+
+class Density:
+    """The log density, its gradient and its negative Hessian. Points are rows; impossible ones give -inf."""
+
+    def __init__(self, space: Space, terms: Sequence[Node], constrained: Sequence[Node] = ()) -> None:
+        self.space, self.terms, self.size = space, list(terms), space.size
+        self._total, self._constrained = sum_of(terms), constrained
+        self._logp = Function(space, [self._total])
+        self.cost, self.overhead = self._logp.program.cost + 10 * self.size, self._logp.program.overhead
+        self._steps: Array | None = None
+
+    def logp(self, points: Array) -> Array:
+        return impossible_if_nan(self._logp(points)[0])
+
+    def logp_grad(self, points: Array) -> tuple[Array, Array]:
+        function, rough = self._gradient
+        values = function.flat(points)
+        logp, slopes = values[:, 0], values[:, 1:]
+        if function.program.is_absorbing:
+            logp = self.logp(points)
+        elif np.isnan(slopes[np.isfinite(logp)]).any():
+            function.program.absorb()
+            slopes = function.flat(points)[:, 1:]
+        if rough:
+            own = self.space.coordinates(self.space.behind(rough.terms))
+            slopes[:, own] += differences.central(rough.logp, points, self._steps_near(points[0]), own)
+        return impossible_if_nan(logp), slopes
+
+    def precision(self, point: Array) -> Precision:
+        hessian, rough, layout = self._curvature
+        values, sums = hessian(self.space.split(point[None]))
+        if rough:
+            own = self.space.coordinates(self.space.behind(rough.terms))
+            self._steps = rough._steps = steps = differences.steps_for(self.logp, point)
+            block = differences.central(lambda points: rough.logp_grad(points)[1][:, own], point[None], steps, own)
+            values = np.concatenate([values, block.ravel() / 2])
+        return layout.assemble(-values, sums)
+
+    def constrain(self, points: Array) -> Array:
+        """The transformed variables on the user's scale, side by side."""
+        return self._constrain.flat(points) if self._constrained else points[:, :0]
+
+    @cached_property
+    def is_log_concave(self) -> bool:
+        """True only where the graph proves it."""
+        return is_concave(self._total, self.space.nodes)
+
+    @cached_property
+    def has_mixture(self) -> bool:
+        """Whether rows of data pass through a log-sum-exp."""
+        return any(node.kind == "frozen" and node.size > 2 for node in ancestors([self._total]))
+
+    @cached_property
+    def _constrain(self) -> Function:
+        return Function(self.space, self._constrained)
+
+    def _steps_near(self, point: Array) -> Array:
+        if self._steps is None:
+            self._steps = differences.steps_for(self.logp, point)
+        return self._steps
+
+    @cached_property
+    def _gradient(self) -> tuple[Function, "Density | None"]:
+        """The exact gradient, and the terms that have none."""
+        found: list[list[Node]] = []
+
+        def is_differentiable(terms: Sequence[Node]) -> bool:
+            try:
+                found.append(gradient(sum_of(terms), self.space.nodes))
+            except NoDerivativeError:
+                return False
+            return True
+
+        smooth, rough = partition(self.terms, is_differentiable)
+        slopes = gradient(sum_of(smooth), self.space.nodes) if rough else found[0]
+        return Function(self.space, [self._total, *slopes]), Density(self.space, rough) if rough else None
+
+    @cached_property
+    def _curvature(self) -> tuple[Hessian, "Density | None", Layout]:
+        hessian = Hessian(self.terms, self.space)
+        rows, cols = dense_places(self.space.coordinates(self.space.behind(hessian.remaining)))
+        layout = choose_layout(self.size, hessian.extra, np.append(hessian.rows, rows), np.append(hessian.cols, cols))
+        return hessian, Density(self.space, hessian.remaining) if hessian.remaining else None, layout
+
+
+def impossible_if_nan(logp: Array) -> Array:
+    return np.where(np.isnan(logp), -np.inf, logp)

@@ -1,0 +1,117 @@
+"""The Hessian of a list of terms, each by the best means that it allows."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from pymc_laplace.arrays import Array, blocks
+from pymc_laplace.density.space import Space, flatten
+from pymc_laplace.memory import require_memory
+from pymc_laplace.tape.elementwise import add, multiply
+from pymc_laplace.tape.gradient import NoDerivativeError, gradient
+from pymc_laplace.tape.hessian import Entries, is_transparent, structured_entries
+from pymc_laplace.tape.node import Node, placeholder
+from pymc_laplace.tape.program import Program
+from pymc_laplace.tape.reductions import total
+from pymc_laplace.tape.tangents import Tangents, UnstructuredError
+
+
+def sum_of(terms: Sequence[Node]) -> Node:
+    return add(*map(total, terms))
+
+
+def partition[T](items: Sequence[T], works: Callable[[Sequence[T]], bool]) -> tuple[list[T], list[T]]:
+    """The items for which `works` holds and the others, found by halving."""
+    if not items or works(items):
+        return list(items), []
+    if len(items) == 1:
+        return [], list(items)
+    halves = partition(items[: len(items) // 2], works), partition(items[len(items) // 2 :], works)
+    return halves[0][0] + halves[1][0], halves[0][1] + halves[1][1]
+
+
+def dense_places(coordinates: Array) -> tuple[Array, Array]:
+    count = len(coordinates)
+    require_memory(
+        6 * count**2,
+        f"The dense Hessian of {count:,} parameters",
+        "Use fewer parameters, a sparse form of the term that couples them, or `pm.sample`.",
+    )
+    return np.repeat(coordinates, count), np.tile(coordinates, count)
+
+
+class Products:
+    """A dense block from one Hessian-vector product for each parameter."""
+
+    def __init__(self, terms: Sequence[Node], space: Space, fixed: Sequence[Node]) -> None:
+        self._own = Space(space.behind(terms))
+        self.rows, self.cols = dense_places(space.coordinates(self._own.variables))
+        vectors = [placeholder(np.zeros(node.shape)) for node in self._own.nodes]
+        slopes = gradient(sum_of(terms), self._own.nodes)
+        products = gradient(sum_of(list(map(multiply, slopes, vectors))), self._own.nodes)
+        self.program = Program([*space.nodes, *fixed, *vectors], products)
+        self._length = max(16, self.program.batch_length(vectors))
+
+    def __call__(self, arrays: Sequence[Array]) -> Array:
+        size = self._own.size
+        result = np.empty((size, size))
+        for block in blocks(size, self._length):
+            vectors = np.eye(block.stop - block.start, size, block.start)
+            result[block] = flatten(self.program.safely(*arrays, *self._own.split(vectors)))
+        return result.ravel() / 2
+
+
+class Hessian:
+    """The entries of M, where the Hessian with respect to `space` is M + Mᵀ; see `linalg.layout`.
+
+    Terms that PyTensor cannot differentiate twice are left to the caller, in `remaining`.
+    """
+
+    def __init__(
+        self, terms: Sequence[Node], space: Space, fixed: Sequence[Node] = (), tangents: Tangents | None = None
+    ) -> None:
+        self._space, self._fixed, self._tangents = space, fixed, tangents or Tangents(terms, space.nodes)
+        self._entries: list[Entries] = []
+        self._products: list[Products] = []
+        _, unstructured = partition(terms, self._try_structure)
+        _, self.remaining = partition(unstructured, self._try_products)
+        parts: list[Entries | Products] = [*self._entries, *self._products]
+        self.rows = np.concatenate([np.zeros(0, int), *(part.rows for part in parts)])
+        self.cols = np.concatenate([np.zeros(0, int), *(part.cols for part in parts)])
+        self.extra = len(self._tangents.sums)
+        sums = [block.values for bundle in self._tangents.sums for block in bundle]
+        self._program = Program([*space.nodes, *fixed], [*(entries.values for entries in self._entries), *sums])
+
+    @property
+    def cost(self) -> float:
+        dense = sum(part.program.overhead + part.program.cost * len(part.rows) ** 0.5 for part in self._products)
+        return self._program.cost + self._program.overhead + dense + 10 * len(self.rows)
+
+    def _try_structure(self, terms: Sequence[Node]) -> bool:
+        output = sum_of(terms)
+        try:
+            if is_transparent(output, self._space.nodes):
+                self._entries += structured_entries(output, self._space.nodes, self._tangents)
+                return True
+        except UnstructuredError:
+            pass
+        return False
+
+    def _try_products(self, terms: Sequence[Node]) -> bool:
+        try:
+            self._products.append(Products(terms, self._space, self._fixed))
+        except NoDerivativeError:
+            return False
+        return True
+
+    def __call__(self, arrays: Sequence[Array]) -> tuple[Array, Array]:
+        """The entries' values, and the long sums that the extra coordinates stand for."""
+        results = iter(self._program.safely(*arrays))
+        values = [next(results)[0] for _ in self._entries] + [part(arrays) for part in self._products]
+        size = self._space.size
+        sums = np.zeros((self.extra, size + self.extra))
+        for row, bundle in zip(sums, self._tangents.sums, strict=True):
+            for block in bundle:
+                row += np.bincount(block.cols.ravel(), next(results).ravel(), len(row))
+            row[:size] += row[size:] @ sums[:, :size]
+        return np.concatenate([np.zeros(0), *values]), sums[:, :size]

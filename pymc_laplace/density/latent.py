@@ -1,0 +1,100 @@
+"""Which variables to integrate out, read from the graph."""
+
+import math
+from collections.abc import Sequence
+
+from pymc_laplace.density.bound import BoundModel
+from pymc_laplace.density.space import Variable
+from pymc_laplace.tape.degree import degrees
+from pymc_laplace.tape.moves import MOVES
+from pymc_laplace.tape.node import Node, ancestors, dependents
+from pymc_laplace.tape.rows import MOST_PREDICTORS, NotRowwiseError, Rows, summands
+
+MOST_HYPERPARAMETERS = 20
+_COMFORTABLE = 12
+_SMALLEST_GROUP = 3
+
+
+def find_latent(bound: BoundModel) -> list[Variable]:
+    """As many variables as leave each row a function of one predictor that is affine in them.
+
+    A scale always adds a second predictor, to its group's prior or to the likelihood, so it stays outside.
+    """
+    chooser = _Chooser(bound)
+    by_size = sorted(bound.space.variables, key=lambda variable: (-variable.size, variable.transform is not None))
+    chooser.latent = [variable for variable in by_size if variable.size > MOST_HYPERPARAMETERS]
+    chooser.worst = chooser.predictor_counts(chooser.latent)
+    rest = [variable for variable in by_size if variable not in chooser.latent]
+    chooser.admit([variable for variable in rest if not variable.transform], most=1)
+    for variable in rest:
+        if variable.transform:
+            chooser.admit([variable], most=1)
+    for most in (MOST_PREDICTORS, math.inf):
+        for variable in rest:
+            outside = bound.space.size - sum(latent.size for latent in chooser.latent)
+            if variable not in chooser.latent and outside > (_COMFORTABLE if most < math.inf else MOST_HYPERPARAMETERS):
+                chooser.admit([variable], most)
+    return [variable for variable in bound.space.variables if variable in chooser.latent]
+
+
+class _Chooser:
+    def __init__(self, bound: BoundModel) -> None:
+        self.terms = list(bound.terms.values())
+        self.ordered = ancestors(self.terms)
+        self.latent: list[Variable] = []
+        self.worst: dict[Node, float] = {}
+
+    def predictor_counts(self, variables: Sequence[Variable], touching: set[Node] | None = None) -> dict[Node, float]:
+        known = degrees(self.ordered, [variable.node for variable in variables])
+        return {term: _predictor_count(term, known) for term in self.terms if touching is None or term in touching}
+
+    def admit(self, variables: Sequence[Variable], most: float) -> None:
+        """Add those that give no term more than `most` predictors, or more than it has; by halving."""
+        if not variables:
+            return
+        touching = dependents(self.ordered, [variable.node for variable in variables])
+        counts = self.predictor_counts([*self.latent, *variables], touching)
+        if all(n <= most or n <= self.worst[term] < math.inf for term, n in counts.items()):
+            self.latent += variables
+            self.worst |= counts
+        elif len(variables) > 1:
+            self.admit(variables[: len(variables) // 2], most)
+            self.admit(variables[len(variables) // 2 :], most)
+
+
+def _predictor_count(term: Node, known: dict[Node, int]) -> float:
+    """0 for a quadratic term, and infinite for one that is not a sum over rows."""
+    try:
+        parts = [part for part in summands(term, known) if known.get(part, 0) > 2]
+        return max((len(Rows.of(part, known).predictors) for part in parts), default=0)
+    except NotRowwiseError:
+        return math.inf
+
+
+def is_multilevel(bound: BoundModel) -> bool:
+    """Whether a group of values has a prior with free parameters, or is multiplied by other free parameters."""
+    variables = bound.space.variables
+    if len(variables) < 2:
+        return False
+    groups = [variable for variable in variables if variable.size >= _SMALLEST_GROUP]
+    priors = [bound.terms[variable.rv] for variable in groups] + [bound.terms[p] for p in bound.model.potentials]
+    for behind in (bound.space.behind([prior]) for prior in priors):
+        if len(behind) > 1 and any(variable in groups for variable in behind):
+            return True
+    ordered = ancestors(bound.terms.values())
+    varying = dependents(ordered, bound.space.nodes)
+    raw = {variable.node for variable in groups if not variable.transform or variable.size > MOST_HYPERPARAMETERS}
+    raw |= {
+        node for variable, node in bound.constrained.items() if "zerosum" in variable.value.name and variable in groups
+    }
+    for node in ordered:
+        free = [arg for arg in node.args if arg in varying]
+        if (
+            len(free) == 1
+            and free[0] in raw
+            and (node.kind in MOVES or node.kind in ("cumsum", "Mul", "matmul", "sparse"))
+        ):
+            raw.add(node)
+        elif node.kind in ("Mul", "matmul") and len(free) == 2 and (free[0] in raw) != (free[1] in raw):
+            return True
+    return False

@@ -1,0 +1,70 @@
+"""How far each prior, as PyMC writes it, is from integrating to 1."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from pymc.distributions.transforms import _default_transform
+from pytensor.graph.traversal import ancestors
+from scipy import special
+
+from pymc_laplace.density.bound import BoundModel
+from pymc_laplace.density.space import Variable
+
+
+def log_mass(bound: BoundModel, variable: Variable) -> float | None:
+    """ln ∫ of the variable's own term, or None where only integration can tell."""
+    steps = getattr(variable.transform, "transform_list", [variable.transform] if variable.transform else [])
+    extra = [step for step in steps if not _is_default(variable.rv, step)]
+    if not extra:
+        return _dropped_constant(bound, variable)
+    if len(extra) == 1 and extra[0] is steps[-1] and _is_plain_order(extra[0]) and _is_exchangeable(variable.rv):
+        return -math.lgamma(variable.shape[-1] + 1) * math.prod(variable.shape[:-1])
+    return None
+
+
+def _is_default(rv: Any, transform: Any) -> bool:
+    if hasattr(rv.type, "dims"):
+        return "Ordered" not in type(transform).__name__
+    default = _default_transform(rv.owner.op, rv)
+    return type(default) is type(transform) and _bounds_code(default) is _bounds_code(transform)
+
+
+def _bounds_code(transform: Any) -> Any:
+    return getattr(getattr(transform, "args_fn", None), "__code__", None)
+
+
+def _is_plain_order(transform: Any) -> bool:
+    return type(transform).__name__ == "Ordered" and not transform.positive
+
+
+def _is_exchangeable(rv: Any) -> bool:
+    op = rv.owner.op
+    if getattr(op, "ndim_supp", None) != 0 or not hasattr(op, "rng_fn"):
+        return False
+    return all(parameter.ndim == 0 or parameter.type.broadcastable[-1] for parameter in op.dist_params(rv.owner))
+
+
+def _dropped_constant(bound: BoundModel, variable: Variable) -> float | None:
+    node, kind = variable.rv.owner, type(variable.rv.owner.op).__name__
+    if kind == "CARRV":
+        neighbours = bound.lower(node.op.dist_params(node)[1].sum(axis=-1), variable.name).value.ravel()
+        return variable.size / len(neighbours) * 0.5 * float(np.log(2 * np.pi / neighbours).sum())
+    if kind == "_LKJCholeskyCovRV":
+        return _lkj_excess(bound, variable, *node.inputs[1:3])
+    if kind == "LKJCorrRV":
+        return None
+    return 0.0
+
+
+def _lkj_excess(bound: BoundModel, variable: Variable, n: Any, eta: Any) -> float:
+    """PyMC's constant, read off the density of the identity, less the true one (Lewandowski et al. 2009, eq. 16)."""
+    if set(ancestors([eta])) & set(bound.graphs.free):
+        return 0.0  # releases that allow a random eta have the right constant
+    size, shape = int(bound.lower(n, variable.name).value), float(bound.lower(eta, variable.name).value)
+    used = bound.lower(pm.logp(pm.LKJCorr.dist(n=size, eta=shape), np.eye(size)), variable.name).value
+    k = np.arange(1, size)
+    beta = shape + (size - k - 1) / 2
+    log_volume = ((2 * shape - 2 + size - k) * (size - k) * np.log(2) + (size - k) * special.betaln(beta, beta)).sum()
+    return float(used + log_volume)

@@ -1,0 +1,89 @@
+"""The flat vector of unconstrained parameters, and functions of it."""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pymc_laplace import progress
+from pymc_laplace.arrays import Array, Shape, blocks
+from pymc_laplace.tape.moves import side_by_side
+from pymc_laplace.tape.node import Node, ancestors
+from pymc_laplace.tape.opaque import flip
+from pymc_laplace.tape.program import Program
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """A free variable: the user's name, PyMC's random and value variables, and the tape's input."""
+
+    name: str
+    rv: Any
+    value: Any
+    transform: Any
+    node: Node
+
+    @property
+    def shape(self) -> Shape:
+        return self.node.shape[::-1]
+
+    @property
+    def size(self) -> int:
+        return self.node.size
+
+
+class Space:
+    def __init__(self, variables: Iterable[Variable]) -> None:
+        self.variables = list(variables)
+        self.nodes = [variable.node for variable in self.variables]
+        ends = list(itertools.accumulate((variable.size for variable in self.variables), initial=0))
+        self.spans = dict(zip(self.variables, itertools.starmap(slice, itertools.pairwise(ends)), strict=True))
+        self.size = ends[-1]
+
+    def split(self, points: Array) -> list[Array]:
+        """Flat points as the tape's inputs."""
+        parts = (points[:, span].reshape(len(points), *variable.shape) for variable, span in self.spans.items())
+        return [np.ascontiguousarray(flip(part)) for part in parts]
+
+    def coordinates(self, variables: Iterable[Variable]) -> Array:
+        spans = [self.spans[variable] for variable in variables]
+        return np.concatenate([np.arange(span.start, span.stop) for span in spans] or [np.zeros(0, int)])
+
+    def behind(self, outputs: Iterable[Node]) -> list[Variable]:
+        """The variables that `outputs` depend on."""
+        needed = set(ancestors(outputs))
+        return [variable for variable in self.variables if variable.node in needed]
+
+    def owners(self, coordinates: Iterable[int]) -> Iterator[tuple[Variable, int]]:
+        starts = [span.start for span in self.spans.values()]
+        for coordinate in coordinates:
+            slot = int(np.searchsorted(starts, coordinate, side="right")) - 1
+            yield self.variables[slot], coordinate - starts[slot]
+
+
+def flatten(arrays: Sequence[Array]) -> Array:
+    """Batched tape arrays, side by side, each in PyTensor's order of elements."""
+    return side_by_side([flip(array) for array in arrays])
+
+
+class Function:
+    """Tape outputs at any number of flat points, computed in blocks and returned in PyTensor's axis order."""
+
+    def __init__(self, space: Space, outputs: Sequence[Node], noise: Node | None = None) -> None:
+        self.program = Program([*space.nodes, *([noise] if noise else [])], outputs)
+        self._space, self._outputs, self._length = space, outputs, self.program.batch_length()
+
+    def __call__(self, points: Array, rng: np.random.Generator | None = None) -> list[Array]:
+        results = [np.empty((len(points), *node.shape[::-1]), node.dtype) for node in self._outputs]
+        for block in blocks(len(points), self._length):
+            noise = [np.full(block.stop - block.start, rng)] if rng else []
+            for result, array in zip(results, self.program(*self._space.split(points[block]), *noise), strict=True):
+                result[block] = flip(array)
+            progress.advance(block.stop, len(points))
+        return results
+
+    def flat(self, points: Array, rng: np.random.Generator | None = None) -> Array:
+        return np.hstack([array.reshape(len(points), math.prod(array.shape[1:])) for array in self(points, rng)])

@@ -1,0 +1,162 @@
+"""A model split into hyperparameters and a latent block, as the nested method needs it."""
+
+import itertools
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from pymc_laplace.arrays import Array
+from pymc_laplace.density.bound import BoundModel
+from pymc_laplace.density.density import impossible_if_nan
+from pymc_laplace.density.hessian import Hessian, sum_of
+from pymc_laplace.density.space import Function, Space, Variable, flatten
+from pymc_laplace.linalg.base import Factor, Precision
+from pymc_laplace.linalg.design import Design
+from pymc_laplace.linalg.layout import choose_layout
+from pymc_laplace.tape.blocks import Block, consolidated
+from pymc_laplace.tape.convexity import is_concave
+from pymc_laplace.tape.degree import degrees
+from pymc_laplace.tape.elementwise import multiply
+from pymc_laplace.tape.gradient import NoDerivativeError, gradient
+from pymc_laplace.tape.moves import gather
+from pymc_laplace.tape.node import Node, ancestors, placeholder
+from pymc_laplace.tape.program import Program
+from pymc_laplace.tape.rows import NotRowwiseError, Rows, summands
+from pymc_laplace.tape.tangents import Tangents, UnstructuredError
+
+
+class Site:
+    """A term Σₙ f(ηₙ) with k predictors for each row, which are affine in the latent block."""
+
+    def __init__(self, rows: Rows, tangents: Tangents, hyper: Space) -> None:
+        indices = [np.maximum(predictor.index, 0) for predictor in rows.predictors]
+        sources = [predictor.source for predictor in rows.predictors]
+        self.predictors = [gather([source], index) for source, index in zip(sources, indices, strict=True)]
+        self.blocks: list[list[Block]] = [consolidated(tangents.blocks(node)) for node in self.predictors]
+        self.design = Design([[block.cols for block in blocks] for blocks in self.blocks], rows.output.size)
+        stand_ins = [predictor.stand_in for predictor in rows.predictors]
+        slopes = gradient(rows.output, stand_ins)
+        bends = [bend for slope in slopes for bend in gradient(slope, stand_ins)]
+        self.value = Program([*stand_ins, *hyper.nodes], [rows.output])
+        self.derivatives = Program([*stand_ins, *hyper.nodes], [*slopes, *bends])
+
+
+class SplitModel:
+    """Terms that are neither quadratic in the latent block nor sites make `is_gaussian_beside_sites` false."""
+
+    def __init__(self, bound: BoundModel, latent: Sequence[Variable]) -> None:
+        self.latent = Space(latent)
+        self.hyper = Space(variable for variable in bound.space.variables if variable not in latent)
+        self.latent_index, self.hyper_index = (bound.space.coordinates(s.variables) for s in (self.latent, self.hyper))
+        self.is_scale = np.concatenate([np.zeros(0, bool), *map(_is_scale, self.hyper.variables)])
+        self._terms = list(bound.terms.values())
+        known = degrees(ancestors(self._terms), self.latent.nodes)
+        tangents = Tangents(self._terms, self.latent.nodes)
+        self.sites: list[Site] = []
+        rest = [
+            part for term in self._terms for part in summands(term, known) if not self._add_site(part, known, tangents)
+        ]
+        self.is_gaussian_beside_sites = all(known.get(part, 0) <= 2 for part in rest)
+        own = [bound.terms[variable.rv] for variable in self.hyper.variables]
+        self._prior = Function(self.hyper, [sum_of([term for term in own if term not in known])])
+        self._compile(rest, tangents)
+
+    def _add_site(self, part: Node, known: dict[Node, int], tangents: Tangents) -> bool:
+        if known.get(part, 0) <= 2 or not part.size:
+            return False
+        try:
+            self.sites.append(Site(Rows.of(part, known), tangents, self.hyper))
+        except (NotRowwiseError, UnstructuredError):
+            return False
+        return True
+
+    def _compile(self, rest: list[Node], tangents: Tangents) -> None:
+        inputs = [*self.latent.nodes, *self.hyper.nodes]
+        predictors = [node for site in self.sites for node in site.predictors]
+        pulls = [placeholder(np.broadcast_to(0.0, node.shape)) for node in predictors]
+        slopes = gradient(sum_of([*rest, *map(multiply, predictors, pulls)]), self.latent.nodes)
+        pulled = gradient(sum_of(list(map(multiply, predictors, pulls))), self.latent.nodes)
+        self.state = Program(inputs, [sum_of(rest), *predictors])
+        self.slope, self.pull = Program([*inputs, *pulls], slopes), Program([*inputs, *pulls], pulled)
+        self.jacobians = Program(inputs, [b.values for site in self.sites for blocks in site.blocks for b in blocks])
+        self.hessian = Hessian(rest, self.latent, self.hyper.nodes, tangents)
+        if self.hessian.remaining:
+            raise NoDerivativeError
+        parts = [self.hessian, *(site.design for site in self.sites)]
+        rows, cols = np.concatenate([part.rows for part in parts]), np.concatenate([part.cols for part in parts])
+        self.layout = choose_layout(self.latent.size, self.hessian.extra, rows, cols)
+        self.ends = np.cumsum([len(part.rows) for part in parts])
+        sites = sum(40 * site.value.cost + 100 * site.design.length for site in self.sites)
+        self.cost = 3e5 + 2 * self.hessian.cost + 4 * self.state.cost + sites + 200 * self.latent.size
+
+    def hyper_prior(self, points: Array) -> Array:
+        return impossible_if_nan(self._prior(points)[0])
+
+    def given(self, hyper: Array) -> "Conditional":
+        return Conditional(self, hyper)
+
+    @cached_property
+    def is_log_concave(self) -> bool:
+        """In the latent block, for any hyperparameters."""
+        return self.is_gaussian_beside_sites and (not self.sites or self._are_sites_concave())
+
+    def _are_sites_concave(self) -> bool:
+        known = degrees(ancestors(self._terms), self.latent.nodes)
+        return all(known.get(term, 0) <= 2 or is_concave(term, self.latent.nodes) for term in self._terms)
+
+
+def _is_scale(variable: Variable) -> Array:
+    """Which of the variable's coordinates are logarithms of a scale."""
+    name = getattr(variable.transform, "name", "")
+    if name == "cholesky-cov-packed":
+        return np.isin(np.arange(variable.size), np.cumsum(np.arange(1, variable.size + 1)) - 1)
+    return np.full(variable.size, name == "log")
+
+
+class Conditional:
+    """The latent block at one value of the hyperparameters. Site arrays have their rows on the last axis."""
+
+    def __init__(self, model: SplitModel, hyper: Array) -> None:
+        self._model, self._hyper, self.size = model, model.hyper.split(hyper[None]), model.latent.size
+        self.designs = [site.design for site in model.sites]
+        self.is_quadratic = model.is_gaussian_beside_sites
+        self._curvature: tuple[Array, Array] | None = None
+        values = iter(model.jacobians(*self._inputs(np.zeros((1, self.size)))))
+        self.jacobians = [[[next(values)[0] for _ in blocks] for blocks in site.blocks] for site in model.sites]
+
+    def _inputs(self, points: Array) -> list[Array]:
+        return [*self._model.latent.split(points), *self._hyper]
+
+    def state(self, points: Array) -> tuple[Array, list[Array]]:
+        """The terms that are not sites, and each site's predictors with shape (k, points, rows)."""
+        rest, *predictors = self._model.state(*self._inputs(points))
+        remaining = iter(predictors)
+        return rest, [np.array(list(itertools.islice(remaining, design.width))) for design in self.designs]
+
+    def site_value(self, site: int, predictors: Array) -> Array:
+        return self._model.sites[site].value(*predictors, *self._hyper)[0]
+
+    def site_derivatives(self, site: int, predictors: Array) -> tuple[Array, Array]:
+        """Slopes (k, rows) and negative curvatures (k, k, rows) at predictors (k, rows)."""
+        values = np.concatenate(self._model.sites[site].derivatives.safely(*predictors[:, None], *self._hyper))
+        width = len(predictors)
+        return values[:width], -values[width:].reshape(width, width, -1)
+
+    def slope(self, point: Array, pulls: Sequence[Array], with_rest: bool = True) -> Array:
+        """The gradient of Σ pulls · predictors, and of the terms that are not sites."""
+        program = self._model.slope if with_rest else self._model.pull
+        return flatten(program.safely(*self._inputs(point[None]), *(row[None] for pull in pulls for row in pull)))[0]
+
+    def precision(self, point: Array, weights: Sequence[Array]) -> Precision:
+        """That of the terms that are not sites, plus Jᵀ W J for each site."""
+        if self._curvature is None or not self.is_quadratic:
+            self._curvature = self._model.hessian(self._inputs(point[None]))
+        rest, sums = self._curvature
+        sites = (d.gram(j, w) for d, j, w in zip(self.designs, self.jacobians, weights, strict=True))
+        return self._model.layout.assemble(np.concatenate([-rest, *sites]), sums)
+
+    def covariances(self, factor: Factor) -> list[Array]:
+        """For each site, the latent covariance at the entries of its design."""
+        assert self._curvature is not None
+        return np.split(self._model.layout.covariances(factor, self._curvature[1]), self._model.ends)[1:-1]

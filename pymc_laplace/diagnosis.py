@@ -1,0 +1,101 @@
+"""Why a search found no mode, and whether that means that the posterior is improper."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from pymc_laplace import differences
+from pymc_laplace.arrays import Array
+from pymc_laplace.density.bound import BoundModel
+from pymc_laplace.density.labels import user_labels
+from pymc_laplace.errors import LaplaceError, quoted
+from pymc_laplace.methods.mode import Climb, Ending, climb
+from pymc_laplace.methods.target import Smooth
+
+_NEGLIGIBLE = 30.0
+"""A plateau this far below the mode is never reached, by any method."""
+
+
+def named(bound: BoundModel, coordinates: Array) -> str:
+    return quoted(user_labels(bound.model, bound.space, coordinates))
+
+
+def _unconfined(bound: BoundModel) -> tuple[Array, Array]:
+    """Masks of the coordinates that no proper prior confines: in either direction, and only upwards."""
+    both, upwards = np.zeros((2, bound.space.size), bool)
+    for variable, span in bound.space.spans.items():
+        if variable.rv in bound.graphs.improper:
+            (upwards if getattr(variable.transform, "name", "") == "log" else both)[span] = True
+    return both, upwards
+
+
+def refuse_if_improper(bound: BoundModel, target: Smooth, end: Climb, index: Array) -> None:
+    """`end` is a search on `target`, whose coordinates are `index` of the model's."""
+    if end.ending not in (Ending.FLAT, Ending.RISING):
+        return
+    both, upwards = (mask[index] for mask in _unconfined(bound))
+    is_free = both | (upwards & ((end.direction > 0) | (end.ending is Ending.FLAT)))
+    involved = end.involved[is_free[end.involved]]
+    if not len(involved):
+        return
+    if end.ending is Ending.FLAT and _is_ridge(target, end):
+        raise LaplaceError(
+            f"The posterior is improper: the data do not identify {named(bound, index[end.involved])}, since the "
+            "density stays level when they move together. Give them proper priors, or remove the redundant one."
+        )
+    if (
+        end.ending is Ending.RISING
+        and not (upwards & (end.direction < 0))[end.involved[:1]].any()
+        and involved[0] == end.involved[0]
+    ):
+        raise running_off(bound, index[involved])
+
+
+def running_off(bound: BoundModel, coordinates: Array) -> LaplaceError:
+    return LaplaceError(
+        f"The posterior is improper: the density does not fall as {named(bound, coordinates)} grow without bound, "
+        "as when a predictor separates the outcomes or the data are too few. Give them proper priors."
+    )
+
+
+def _is_ridge(target: Smooth, end: Climb) -> bool:
+    """Whether a search from further along the flat direction ends as high, somewhere else."""
+    width = differences.widths(target.logp, end.point, end.direction[None])[0]
+    if width > 1e4:
+        return True
+    offset = width * end.direction
+    other = climb(target, end.point + offset, most_steps=50)
+    return other.logp > end.logp - 1e-6 and (other.point - end.point) @ offset > 0.25 * offset @ offset
+
+
+def refuse_open_tails(bound: BoundModel, logp: Callable[[Array], Array], point: Array, sd: Array, index: Array) -> None:
+    """Raise if, along an unconfined coordinate, far intervals of growing length hold no less mass."""
+    both, upwards = (mask[index] for mask in _unconfined(bound))
+    if not 0 < (both | upwards).sum() <= 200:
+        return
+    peak, faulty = logp(point[None])[0], []
+    for axis in np.flatnonzero(both | upwards):
+        offsets = np.array([10.0, 20.0]) if upwards[axis] else sd[axis] * np.array([1e4, 1e8, -1e4, -1e8])
+        near, far = logp(point + np.outer(offsets, np.arange(len(point)) == axis)).reshape(-1, 2).T
+        if ((far + both[axis] * np.log(1e4) > near - 0.5) & (near > peak - _NEGLIGIBLE)).any():
+            faulty.append(axis)
+    if faulty:
+        raise running_off(bound, index[faulty])
+
+
+def unbounded(bound: BoundModel, coordinates: Array) -> LaplaceError:
+    return LaplaceError(
+        f"The posterior is improper: the density grows without bound as {named(bound, coordinates)} run to a limit, "
+        "as when a scale shrinks to zero because the model fits the data exactly. Check the data, or use a prior "
+        "that keeps them away from that limit."
+    )
+
+
+def no_mode(bound: BoundModel, end: Climb) -> str:
+    """The symptom, for a posterior that may well be proper."""
+    names = named(bound, end.involved)
+    return {
+        Ending.FLAT: f"the Hessian at the mode is singular in {names}",
+        Ending.RISING: f"the density has no joint mode, but keeps rising along {names}, as in a funnel",
+        Ending.STUCK: f"the density peaks at a kink or a wall in {names}, where it has no Hessian",
+    }[end.ending]

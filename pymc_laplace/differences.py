@@ -1,0 +1,52 @@
+"""Finite differences whose steps do not depend on the parameters' units."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from pymc_laplace.arrays import Array
+
+type Batched = Callable[[Array], Array]
+
+_RELATIVE_STEP = 1e-3
+_MOST_ROUNDS = 40
+
+
+def widths(logp: Batched, point: Array, directions: Array) -> Array:
+    """For each direction, the multiple over which the log density falls by about ½: a normal's sd.
+
+    At a wall, the open side counts. Where the density never falls, the result is infinite.
+    """
+    peak, width = logp(point[None])[0], np.ones(len(directions))
+    low, high = np.zeros_like(width), np.full_like(width, np.inf)
+    pending = np.arange(len(width))
+    for _ in range(_MOST_ROUNDS):
+        steps = width[pending, None] * directions[pending]
+        sides = peak - logp(point + np.concatenate([steps, -steps])).reshape(2, -1)
+        drop = np.where(np.isfinite(sides).all(axis=0), np.abs(sides.mean(axis=0)), np.abs(sides).min(axis=0))
+        is_off = (drop < 0.25) | (drop > 1)
+        pending, drop = pending[is_off], drop[is_off]
+        if not len(pending):
+            break
+        low[pending] = np.where(drop < 0.5, width[pending], low[pending])
+        high[pending] = np.where(drop > 0.5, width[pending], high[pending])
+        guess = width[pending] * np.clip(np.sqrt(0.5 / (drop + 1e-300)), 1e-2, 1e2)
+        is_inside = (guess > 1.2 * low[pending]) & (guess < high[pending] / 1.2)
+        width[pending] = np.where(is_inside, guess, np.sqrt(low[pending] * np.minimum(high[pending], 1e300)))
+    width[pending[np.isinf(high[pending])]] = np.inf
+    return width
+
+
+def steps_for(logp: Batched, point: Array) -> Array:
+    width = widths(logp, point, np.eye(len(point)))
+    return _RELATIVE_STEP * np.where(np.isfinite(width), width, 1.0)
+
+
+def central(function: Batched, points: Array, steps: Array, coordinates: Array) -> Array:
+    """The slopes of `function` along `coordinates`, with shape (points, coordinates, ...)."""
+    offsets = np.eye(points.shape[1])[coordinates] * steps
+    moved = points[:, None, None] + np.stack([offsets, -offsets])
+    values = function(moved.reshape(-1, points.shape[1]))
+    values = values.reshape(*moved.shape[:3], *values.shape[1:])
+    with np.errstate(invalid="ignore"):
+        return ((values[:, 0] - values[:, 1]).swapaxes(1, -1) / (2 * steps[coordinates])).swapaxes(1, -1)

@@ -1,0 +1,60 @@
+"""What identifies the model and the observations that a result belongs to."""
+
+import hashlib
+import json
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pymc_laplace.arrays import Array
+from pymc_laplace.density.bound import BoundModel
+from pymc_laplace.errors import quoted
+
+FORMAT_VERSION = 1
+
+
+def _digest(values: Array) -> str:
+    return hashlib.sha256(np.ascontiguousarray(values, "<f8") + 0.0).hexdigest()[:16]
+
+
+def fingerprint(bound: BoundModel) -> dict[str, Any]:
+    """`pooled` ignores how the observations are named, ordered and split, so that models can be compared."""
+    observations = {name: np.asarray(values, float) for name, values in bound.observations.items()}
+    pooled = np.sort(np.concatenate([np.zeros(0), *(values.ravel() for values in observations.values())]))
+    return {
+        "variables": {variable.name: list(variable.shape) for variable in bound.space.variables},
+        "distributions": {rv.name: _family(rv) for rv in bound.graphs.free + bound.model.observed_RVs},
+        "observations": {name: _digest(values) for name, values in observations.items()},
+        "pooled": [len(pooled), _digest(pooled)],
+    }
+
+
+def _family(rv: Any) -> str:
+    op = getattr(rv.owner.op, "core_op", rv.owner.op)
+    return type(op).__name__.strip("_").removesuffix("RV")
+
+
+def laplace_group(idata: Any, argument: str = "idata") -> xr.Dataset:
+    if not isinstance(idata, xr.DataTree) or "laplace" not in idata.children:
+        raise TypeError(f"`{argument}` must be a result of `fit_laplace`, with its `laplace` group.")
+    if (version := idata["laplace"].attrs["format_version"]) > FORMAT_VERSION:
+        raise ValueError(f"`{argument}` has format version {version}. Upgrade pymc_laplace to read it.")
+    return idata["laplace"].to_dataset()
+
+
+def stored_fingerprint(idata: Any, argument: str = "idata") -> dict[str, Any]:
+    return json.loads(laplace_group(idata, argument).attrs["fingerprint"])
+
+
+def require_same_model(idata: Any, bound: BoundModel) -> None:
+    stored, current = stored_fingerprint(idata), fingerprint(bound)
+    for key, what in (("variables", "shape"), ("distributions", "distribution"), ("observations", "observed values")):
+        theirs, ours = stored[key], current[key]
+        problems = {
+            "are only in the result": [name for name in theirs if name not in ours],
+            "are only in the model": [name for name in ours if name not in theirs],
+            f"differ in their {what}": [name for name in ours if theirs.get(name, ours[name]) != ours[name]],
+        }
+        if found := [f"{quoted(names)} {problem}" for problem, names in problems.items() if names]:
+            raise ValueError(f"`idata` belongs to another model: {'; '.join(found)}. Pass the model that was fitted.")

@@ -1,0 +1,263 @@
+"""The public verbs that fit a model."""
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import pymc as pm
+import xarray as xr
+from numpy.typing import ArrayLike
+from pymc.pytensorf import resolve_backend_compile_kwargs
+
+from pymc_laplace import progress
+from pymc_laplace.arrays import Array
+from pymc_laplace.density.bound import BoundModel
+from pymc_laplace.density.compiled import CompiledDensity, compile_density
+from pymc_laplace.density.density import Density
+from pymc_laplace.density.graphs import ModelGraphs
+from pymc_laplace.density.labels import parameter_labels
+from pymc_laplace.density.space import Function, Space
+from pymc_laplace.density.start import valid_start
+from pymc_laplace.ladder import Ladder
+from pymc_laplace.memory import require_memory
+from pymc_laplace.normaliser import log_prior_mass
+from pymc_laplace.options import Fallback, Method, Options, Seed, generator, initial_values, names_among, resolve_model
+from pymc_laplace.result import build_result
+
+
+def fit_laplace(
+    model: pm.Model | None = None,
+    *,
+    draws: int = 1000,
+    chains: int = 4,
+    method: Method = "auto",
+    fallback: Fallback = "nuts",
+    nuts_kwargs: Mapping[str, Any] | None = None,
+    latent: Sequence[Any] | None = None,
+    initvals: Mapping[Any, Any] | xr.DataTree | None = None,
+    var_names: Sequence[str] | None = None,
+    random_seed: Seed = None,
+    progressbar: bool = True,
+    backend: str | None = None,
+    compile_kwargs: Mapping[str, Any] | None = None,
+) -> xr.DataTree:
+    """Draw from a model's posterior by a checked Laplace approximation, and estimate its evidence.
+
+    Parameters
+    ----------
+    model : pymc.Model, optional
+        A model with continuous parameters. By default, the enclosing one.
+    draws, chains : int
+        The number of draws in each chain, and of chains.
+    method : {"auto", "gaussian", "corrected", "nested", "nuts"}
+        ``"auto"`` takes the first method that passes its own accuracy check. Any other is used as asked, with
+        a warning if its check fails.
+    fallback : {"nuts", "warn", "raise"}
+        What to do when no Laplace method passes: sample, return the best one with a warning, or raise.
+    nuts_kwargs : dict, optional
+        Passed to :func:`pymc.sample` if NUTS runs: ``target_accept``, ``tune``, ``cores`` and so on.
+    latent : list of str or of model variables, optional
+        What ``"nested"`` integrates out. By default it is found from the model's graph.
+    initvals : dict, optional
+        Starting values by variable name. A result's ``laplace_mode`` group will do.
+    var_names : list of str, optional
+        The variables to store. By default, all free variables and Deterministics.
+    random_seed : int or numpy.random.Generator, optional
+        The same seed gives the same draws.
+    progressbar : bool
+        Whether to show a progress bar once the work has taken two seconds.
+    backend : {"numba", "jax", "c"}, optional
+        Compile the log density and its gradient. By default they run on NumPy, with no wait for a compiler.
+    compile_kwargs : dict, optional
+        Passed to :func:`pymc.compile`, as in :func:`pymc.sample`.
+
+    Returns
+    -------
+    xarray.DataTree
+        The groups that :func:`pymc.sample` returns, plus ``laplace`` (the evidence, the Gaussian and the check's
+        figures) and ``laplace_mode``.
+
+    Raises
+    ------
+    LaplaceError
+        If the posterior is improper or the model invalid. The message names the variables at fault.
+
+    References
+    ----------
+    Bishop (2006), Pattern Recognition and Machine Learning, sections 4.4 and 4.5.
+    """
+    return Laplace(model).fit(
+        draws=draws,
+        chains=chains,
+        method=method,
+        fallback=fallback,
+        nuts_kwargs=nuts_kwargs,
+        latent=latent,
+        initvals=initvals,
+        var_names=var_names,
+        random_seed=random_seed,
+        progressbar=progressbar,
+        backend=backend,
+        compile_kwargs=compile_kwargs,
+    )
+
+
+class Laplace:
+    """A model prepared once for many fits. It follows :func:`pymc.set_data`, and it pickles.
+
+    Parameters
+    ----------
+    model : pymc.Model, optional
+        By default, the enclosing model.
+    """
+
+    def __init__(self, model: pm.Model | None = None) -> None:
+        self.model = resolve_model(model)
+        self._last_mode: Array | None = None
+        self._current: BoundModel | None = None
+        self._compiled: dict[str, tuple[Any, Any]] = {}
+
+    def __getstate__(self) -> bytes:
+        return cloudpickle.dumps((self.model, self._last_mode))
+
+    def __setstate__(self, state: bytes) -> None:
+        model, last_mode = cloudpickle.loads(state)
+        Laplace.__init__(self, model)
+        self._last_mode = last_mode
+
+    @property
+    def _bound(self) -> BoundModel:
+        known = self._current
+        if known is None or not known.is_current():
+            graphs = known.graphs if known and known.graphs.is_current() else ModelGraphs(self.model)
+            self._current, self._compiled = BoundModel(graphs), {}
+        assert self._current is not None
+        return self._current
+
+    @property
+    def parameters(self) -> list[str]:
+        """The names of the flat vector's elements: the unconstrained values, in the model's order."""
+        return parameter_labels(self.model, self._bound.space)
+
+    def logp(self, point: ArrayLike) -> float:
+        """The log posterior density, with the Jacobian, at a flat vector."""
+        return float(self._bound.density.logp(self._flat(point))[0])
+
+    def grad(self, point: ArrayLike) -> Array:
+        """The gradient of :meth:`logp`."""
+        return self._bound.density.logp_grad(self._flat(point))[1][0]
+
+    def hessian(self, point: ArrayLike) -> Array:
+        """The matrix of second derivatives of :meth:`logp`, which is negative definite at a mode."""
+        size = self._bound.space.size
+        require_memory(3 * size**2, f"The dense Hessian of {size:,} parameters", "A fit's result holds the sparse one.")
+        return -self._bound.density.precision(self._flat(point)[0]).dense()
+
+    def _flat(self, point: ArrayLike) -> Array:
+        flat, size = np.asarray(point, float), self._bound.space.size
+        if flat.shape != (size,):
+            raise ValueError(
+                f"`point` must have shape ({size},), one value for each of `parameters`, not {flat.shape}."
+            )
+        return flat[None]
+
+    def fit(
+        self,
+        *,
+        draws: int = 1000,
+        chains: int = 4,
+        method: Method = "auto",
+        fallback: Fallback = "nuts",
+        nuts_kwargs: Mapping[str, Any] | None = None,
+        latent: Sequence[Any] | None = None,
+        initvals: Mapping[Any, Any] | xr.DataTree | None = None,
+        var_names: Sequence[str] | None = None,
+        random_seed: Seed = None,
+        progressbar: bool = True,
+        backend: str | None = None,
+        compile_kwargs: Mapping[str, Any] | None = None,
+    ) -> xr.DataTree:
+        """As :func:`fit_laplace`, on the model's current data, starting from the last fit's mode."""
+        started, model, rng = time.perf_counter(), self.model, generator(random_seed)
+        stored = [variable.name for variable in model.free_RVs + model.deterministics]
+        options = Options(
+            draws,
+            chains,
+            method,
+            fallback,
+            {} if nuts_kwargs is None else nuts_kwargs,
+            None if latent is None else names_among("latent", latent, [rv.name for rv in model.free_RVs]),
+            stored if var_names is None else names_among("var_names", var_names, stored),
+            bool(progressbar),
+        )
+        compile_options = _compile_options(backend, compile_kwargs)
+        sampler_arguments = {"draws": draws, "chains": chains, "progressbar": progressbar, "quiet": not progressbar}
+        sampler_arguments |= {"random_seed": int(rng.integers(2**31)), "compile_kwargs": compile_options or None}
+        with progress.reporting(options.progressbar):
+            result = self._fit(
+                options, initvals, self._density(compile_options), rng, sampler_arguments | dict(options.nuts_kwargs)
+            )
+        result["posterior"].attrs["sampling_time"] = time.perf_counter() - started
+        return result
+
+    def _fit(
+        self,
+        options: Options,
+        initvals: Any,
+        density: Density,
+        rng: np.random.Generator,
+        sampler_arguments: dict[str, Any],
+    ) -> xr.DataTree:
+        bound, count = self._bound, options.draws * options.chains
+        start = valid_start(bound, self._start(initvals, rng), rng)
+        outputs = bound.outputs(options.var_names)
+        largest = options.var_names[int(np.argmax([node.size for node in outputs]))]
+        require_memory(
+            count * sum(node.size for node in outputs),
+            f"{count:,} draws",
+            f"Leave `{largest}` out of `var_names`, or ask for fewer `draws`.",
+        )
+        needed = Space(bound.space.behind(outputs))
+        wanted = bound.space.coordinates(needed.variables)
+        ladder = Ladder(bound, density, start, wanted, options, rng)
+        fit = ladder.run(sampler_arguments)
+        progress.stage("Mapping the draws back")
+        draws = fit.draws if fit.draws.shape[1] == len(wanted) else fit.draws[:, wanted]
+        posterior = dict(zip(options.var_names, Function(needed, outputs, bound.noise)(draws, rng), strict=True))
+        self._last_mode = (
+            fit.centre if fit.centre is not None or not (ladder.peak and ladder.peak.is_maximum) else ladder.peak.point
+        )
+        return build_result(bound, fit, posterior, ladder.peak, log_prior_mass(bound, start), options.chains)
+
+    def _start(self, initvals: Any, rng: np.random.Generator) -> Array:
+        bound = self._bound
+        if initvals is None:
+            is_usable = self._last_mode is not None and len(self._last_mode) == bound.space.size
+            return self._last_mode if is_usable and self._last_mode is not None else bound.start
+        shapes = {variable.value.name: variable.shape for variable in bound.space.variables}
+        shapes |= {variable.name: node.shape[::-1] for variable, node in bound.constrained.items()}
+        values = initial_values(initvals, shapes, [rv.name for rv in bound.graphs.missing])
+        raw = {v: values.pop(v.value.name) for v in bound.space.variables if v.transform and v.value.name in values}
+        start = bound.start_from({self.model[name]: value for name, value in values.items()}, rng).copy()
+        for variable, value in raw.items():
+            start[bound.space.spans[variable]] = np.ravel(value)
+        return start
+
+    def _density(self, compile_options: dict[str, Any]) -> Density:
+        bound = self._bound
+        if not compile_options:
+            return bound.density
+        if (key := repr(compile_options)) not in self._compiled:
+            self._compiled[key] = compile_density(bound, compile_options)
+        return CompiledDensity(bound.density, self._compiled[key])
+
+
+def _compile_options(backend: str | None, compile_kwargs: Mapping[str, Any] | None) -> dict[str, Any]:
+    if not isinstance(compile_kwargs, Mapping | None):
+        raise TypeError(f"`compile_kwargs` must be a dict, not {compile_kwargs!r}.")
+    try:
+        return resolve_backend_compile_kwargs(backend, dict(compile_kwargs or {}))
+    except ValueError as error:
+        raise ValueError(f'`backend` got {backend!r}; try "numba", "jax" or None. {error}') from None

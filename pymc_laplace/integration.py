@@ -1,0 +1,101 @@
+"""The nested rung: split the model, and integrate the latent block out."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from pymc_laplace import diagnosis, progress
+from pymc_laplace.arrays import Array
+from pymc_laplace.density.bound import BoundModel
+from pymc_laplace.density.density import Density
+from pymc_laplace.density.latent import MOST_HYPERPARAMETERS, find_latent
+from pymc_laplace.density.split import SplitModel
+from pymc_laplace.memory import require_memory
+from pymc_laplace.methods import modes
+from pymc_laplace.methods.conditional import Exact
+from pymc_laplace.methods.gaussian import at_mode
+from pymc_laplace.methods.inner import Integrator
+from pymc_laplace.methods.nested import nested_fit
+from pymc_laplace.methods.outer import Peak, find_peak
+from pymc_laplace.methods.target import Fit, Request, Section
+from pymc_laplace.options import Options
+from pymc_laplace.tape.gradient import NoDerivativeError
+
+
+class Unsuited(Exception):
+    """A rung does not apply to the model. The message says why, as a clause."""
+
+
+def integrate_out(
+    bound: BoundModel, density: Density, start: Array, wanted: Array, options: Options, request: Request
+) -> Fit:
+    progress.stage("Finding the hyperparameters' mode")
+    model = _split(bound, options)
+    size = density.size if request.with_logp else len(wanted)
+    require_memory(
+        1.1 * request.count * size,
+        f"{request.count:,} draws of {size:,} parameters",
+        "Ask for fewer `draws` or `var_names`.",
+    )
+    integrate = Integrator(model, start[model.latent_index])
+    peak = _peak(bound, model, integrate, start[model.hyper_index])
+    if not model.is_log_concave and _has_other_latent_modes(bound, density, model, integrate, peak, request.rng):
+        raise Unsuited("the latent block has several modes")
+    try:
+        fit = nested_fit(density, integrate, peak, request, None if len(wanted) == density.size else wanted)
+    except np.linalg.LinAlgError as error:
+        raise Unsuited("the hyperparameters' density could not be interpolated") from error
+    if not model.hyper.size and options.method == "auto" and not options.latent:
+        return replace(fit, method="corrected", centre=None)
+    return replace(fit, notes={"latent": ", ".join(variable.name for variable in model.latent.variables)})
+
+
+def _split(bound: BoundModel, options: Options) -> SplitModel:
+    latent = [v for v in bound.space.variables if v.name in options.latent] if options.latent else find_latent(bound)
+    outside = bound.space.size - sum(variable.size for variable in latent)
+    if not latent:
+        raise Unsuited("the model has no latent block to integrate out")
+    if outside > MOST_HYPERPARAMETERS:
+        raise Unsuited(
+            f"`latent` leaves {outside} hyperparameters, and at most {MOST_HYPERPARAMETERS} can be integrated over"
+        )
+    if any(getattr(variable.transform, "name", "") == "circular" for variable in bound.space.variables):
+        raise Unsuited("a variable is periodic")
+    try:
+        return SplitModel(bound, latent)
+    except NoDerivativeError as error:
+        raise Unsuited("the latent block has no second derivative") from error
+
+
+def _peak(bound: BoundModel, model: SplitModel, integrate: Integrator, start: Array) -> Peak:
+    peak = find_peak(integrate, start)
+    if peak is None:
+        if integrate.failure:
+            diagnosis.refuse_if_improper(bound, Exact(model.given(start)), integrate.failure, model.latent_index)
+        raise Unsuited("the latent block has no mode for given hyperparameters")
+
+    def logp(points: Array) -> Array:
+        return np.array([node.logp if node else -np.inf for node in map(integrate, points)])
+
+    diagnosis.refuse_open_tails(bound, logp, peak.centre, np.linalg.norm(peak.root, axis=1), model.hyper_index)
+    if len(collapsed := np.flatnonzero(model.is_scale & (peak.centre < start - 28) & (peak.drift is not None))):
+        raise diagnosis.unbounded(bound, model.hyper_index[collapsed])
+    return peak
+
+
+def _has_other_latent_modes(
+    bound: BoundModel, density: Density, model: SplitModel, integrate: Integrator, peak: Peak, rng: np.random.Generator
+) -> bool:
+    conditional = model.given(peak.centre)
+    with np.errstate(all="ignore"):
+        end = integrate.latent_mode(conditional, peak.nodes[0].mean)
+    if end is None or not end.is_maximum:
+        return False
+    point = np.zeros(density.size)
+    point[model.hyper_index] = peak.centre
+    section, gaussian = Section(density, point, model.latent_index, Exact(conditional).precision), at_mode(end)
+    starts = modes.starting_points(
+        section, end, gaussian, lambda count: bound.prior_points(count, rng)[:, model.latent_index], rng
+    )
+    found = modes.other_modes(section, end, gaussian, starts[:: max(1, len(starts) // 8)], lambda points: points)
+    return bool(found) and (len(kept := modes.relevant([(end, gaussian), *found])[0]) > 1 or kept[0][0] is not end)

@@ -1,0 +1,116 @@
+"""Aᵀ diag(w) B for blocks of Jacobians.
+
+A block says that element `i` of an array depends on the parameters `cols[:, i]` with slopes `values[:, i]`.
+Both broadcast: a design matrix has one set of columns for all rows, a group effect one slope for all.
+"""
+
+import math
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from pymc_laplace.arrays import Array, Shape, blocks
+
+_CHUNK_ELEMENTS = 2**17
+
+
+class Gram:
+    """The products' entries, at the fixed places `rows` and `cols`."""
+
+    def __init__(self, left: Array, right: Array, shape: Shape) -> None:
+        varying = np.broadcast_shapes(left.shape[1:], right.shape[1:])
+        kept = [axis for axis, length in enumerate(varying) if length > 1]
+        self._order = (0, *(axis + 1 for axis in kept), *(axis + 1 for axis in range(len(shape)) if axis not in kept))
+        self._shape, self._positions, self._widths = shape, math.prod(varying), (len(left), len(right))
+        self._is_scatter = self._positions == math.prod(shape) > 1
+        left, right = (
+            cols.reshape(-1, 1) if cols.size == len(cols) else self._spread(cols, varying) for cols in (left, right)
+        )
+        if self._is_scatter:
+            self._group, first = _group_positions([*left, *right])
+            left, right = (cols if cols.shape[1] == 1 else cols[:, first] for cols in (left, right))
+            self._groups = len(first)
+        rows, cols = np.broadcast_arrays(left.T[:, :, None], right.T[:, None, :])
+        self.rows, self.cols = rows.ravel(), cols.ravel()
+        self._summer: sparse.csc_array | None = None
+
+    @staticmethod
+    def _spread(array: Array, shape: Shape) -> Array:
+        return (array if array.shape[1:] == shape else np.broadcast_to(array, (len(array), *shape))).reshape(
+            len(array), -1
+        )
+
+    def _arrange(self, array: Array) -> Array:
+        """As (positions that differ in their columns, width, positions that are summed over)."""
+        if array.shape[1:] != self._shape:
+            array = np.broadcast_to(array, (len(array), *self._shape))
+        return array.transpose(self._order).reshape(len(array), self._positions, -1).swapaxes(0, 1)
+
+    def __call__(self, left: Array, right: Array, weights: Array) -> Array:
+        if self._is_scatter:
+            return self._scatter(left, right, weights).ravel()
+        is_square = left is right
+        left, right, weights = self._arrange(left), self._arrange(right), self._arrange(weights[None])
+        if is_square and left.shape[1] > 8 and (weights.min() >= 0 or weights.max() <= 0):
+            return _signed_square(left, weights).ravel()
+        if left.shape[1] <= right.shape[1]:
+            return _contract(left, right, weights).ravel()
+        return _contract(right, left, weights).mT.ravel()
+
+    def _scatter(self, left: Array, right: Array, weights: Array) -> Array:
+        if len(left) < len(right):
+            return self._scatter(right, left, weights).mT
+        if len(left) == 1:
+            products = self._spread(left * right * weights, self._shape)[0]
+            return np.bincount(self._group, products, self._groups)[:, None, None]
+        if self._summer is None:
+            structure = (np.ones(self._positions), self._group, np.arange(self._positions + 1))
+            self._summer = sparse.csc_array(structure, (self._groups, self._positions))
+        wide, columns = np.ascontiguousarray(self._spread(left, self._shape).T), []
+        for weighted in self._spread(right * weights, self._shape):
+            self._summer.data = np.ascontiguousarray(weighted)
+            columns.append(self._summer @ wide)
+        return np.stack(columns, axis=-1)
+
+    def covariance(self, entries: Array, values: Array, with_left: bool) -> Array:
+        """For flat blocks: the covariance of one block's parameters with the other's weighted sum, row by row.
+
+        `entries` holds the parameters' covariances at `rows` and `cols`, and `values` the other block's slopes.
+        """
+        tables = entries.reshape(-1, *self._widths)
+        tables = tables if with_left else tables.mT
+        if not self._is_scatter:
+            return tables[0] @ values
+        if tables.shape[2] == 1:
+            return tables[:, :, 0].T.take(self._group, axis=1) * values
+        return np.einsum("nab,bn->an", tables.take(self._group, axis=0), self._spread(values, self._shape))
+
+
+def _group_positions(columns: list[Array]) -> tuple[Array, Array]:
+    """A label for each position, equal where all columns agree, and one position for each label."""
+    varying = [column for column in columns if len(column) > 1]
+    labels = np.zeros(len(varying[0]), int)
+    for column in varying:
+        labels, distinct = pd.factorize(labels * (column.max() + 1) + column)
+    first = np.empty(len(distinct), int)
+    first[labels] = np.arange(len(labels))
+    return labels, first
+
+
+def _chunks(array: Array) -> list[slice]:
+    return list(blocks(array.shape[2], max(2_048, _CHUNK_ELEMENTS // (array.shape[0] * array.shape[1]))))
+
+
+def _contract(narrow: Array, wide: Array, weights: Array) -> Array:
+    parts = ((narrow[..., part] * weights[..., part]) @ wide[..., part].mT for part in _chunks(narrow))
+    return sum(parts, np.zeros(()))
+
+
+def _signed_square(values: Array, weights: Array) -> Array:
+    """With weights of one sign, BLAS computes only half of the product."""
+    roots, product = np.sqrt(np.abs(weights)), np.zeros((len(values), values.shape[1], values.shape[1]))
+    for part in _chunks(values):
+        for position, scaled in enumerate(values[..., part] * roots[..., part]):
+            product[position] += scaled @ scaled.T
+    return product if weights.min() >= 0 else -product

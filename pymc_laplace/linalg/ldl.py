@@ -1,0 +1,98 @@
+"""General sparse precision, factorised by QDLDL."""
+
+from collections.abc import Callable
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+import qdldl
+from scipy import sparse
+
+from pymc_laplace.arrays import Array, blocks
+from pymc_laplace.linalg.base import SINGULAR, Factor
+
+_BLOCK = 32
+
+
+class LdlAnalysis:
+    """The ordering and elimination tree of an upper-triangular pattern, reused for every factorisation."""
+
+    def __init__(self, size: int, rows: Array, cols: Array) -> None:
+        self._diagonal = np.flatnonzero(rows == cols)
+        dominant = np.where(rows == cols, 2.0 * size, -1.0)
+        self._matrix = sparse.csc_matrix((dominant, (rows, cols)), (size, size))
+        self._solver = qdldl.Solver(self._matrix, upper=True)
+
+    def factor(self, data: Array) -> "LdlFactor | None":
+        self._matrix.data = data
+        self._solver.update(self._matrix, upper=True)
+        lower, pivots, order = self._solver.factors()
+        # QDLDL accepts indefinite matrices.
+        is_definite = (pivots > SINGULAR * np.abs(data[self._diagonal][order])).all()
+        return LdlFactor(lower, pivots, order) if is_definite else None
+
+
+class LdlFactor(Factor):
+    """H, permuted by `order`, is (I + L) D (I + L)ᵀ."""
+
+    def __init__(self, lower: sparse.csc_matrix, pivots: Array, order: Array) -> None:
+        self._lower = (lower.indptr.astype(np.int64), lower.indices.astype(np.int64), lower.data)
+        self._pivots, self._order, self._position = pivots, order, np.argsort(order)
+        self.size, self.log_det = len(pivots), float(np.log(pivots).sum())
+
+    def root(self, noise: Array) -> Array:
+        return self._substitute(noise / np.sqrt(self._pivots), backwards=True).take(self._position, axis=1)
+
+    def whiten(self, gradients: Array) -> Array:
+        return self._substitute(gradients.take(self._order, axis=1), backwards=False) / np.sqrt(self._pivots)
+
+    def _substitute(self, rows: Array, backwards: bool) -> Array:
+        for block in blocks(len(rows), _BLOCK):
+            columns = np.ascontiguousarray(rows[block].T)
+            _compiled(_substitute)(*self._lower, columns, backwards)
+            rows[block] = columns.T
+        return rows
+
+    @cached_property
+    def _inverse(self) -> sparse.csc_array:
+        starts, rows, values = self._lower
+        below, diagonal = np.zeros_like(values), 1 / self._pivots
+        _compiled(_selected_inverse)(starts, rows, values, below, diagonal)
+        return sparse.csc_array((below, rows, starts), (self.size, self.size)) + sparse.diags_array(diagonal)
+
+    def entries(self, rows: Array, cols: Array) -> Array:
+        rows, cols = self._position[rows], self._position[cols]
+        return self._inverse[np.maximum(rows, cols), np.minimum(rows, cols)]
+
+
+@cache
+def _compiled(function: Callable[..., None]) -> Any:
+    import numba  # slow to import, and needed only here
+
+    return numba.njit(function, cache=True, nogil=True)
+
+
+def _substitute(starts: Array, rows: Array, values: Array, columns: Array, backwards: bool) -> None:
+    """Solve with I + L, or with its transpose, in place. QDLDL itself only solves with the whole product."""
+    size, count = columns.shape
+    for step in range(size):
+        j = size - 1 - step if backwards else step
+        for entry in range(starts[j], starts[j + 1]):
+            target, source = (j, rows[entry]) if backwards else (rows[entry], j)
+            for k in range(count):
+                columns[target, k] -= values[entry] * columns[source, k]
+
+
+def _selected_inverse(starts: Array, rows: Array, values: Array, below: Array, diagonal: Array) -> None:
+    """Takahashi's recursion for the inverse on the pattern of L. `diagonal` starts as 1 / D."""
+    for j in range(len(diagonal) - 1, -1, -1):
+        for first in range(starts[j], starts[j + 1]):
+            k, entry = rows[first], starts[rows[first]]
+            below[first] -= values[first] * diagonal[k]
+            for second in range(first + 1, starts[j + 1]):
+                while rows[entry] != rows[second]:
+                    entry += 1
+                below[first] -= values[second] * below[entry]
+                below[second] -= values[first] * below[entry]
+        for first in range(starts[j], starts[j + 1]):
+            diagonal[j] -= values[first] * below[first]

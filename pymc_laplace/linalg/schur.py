@@ -1,0 +1,107 @@
+"""A diagonal block beside a dense Schur complement: the shape of varying intercepts and crossed effects."""
+
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from pymc_laplace.arrays import Array
+from pymc_laplace.linalg.base import Factor
+from pymc_laplace.linalg.dense import DenseFactor, cholesky
+
+_ROUNDS = 4
+
+
+def independent_set(size: int, rows: Array, cols: Array) -> Array:
+    """A mask of mutually uncoupled coordinates. Those that are uncoupled from their predecessor are preferred,
+    in long runs, since such a run is one grouping factor.
+    """
+    rows, cols = rows[rows != cols], cols[rows != cols]
+    latest = np.full(size, -1)
+    np.maximum.at(latest, cols, rows)
+    degree = np.bincount(rows, minlength=size) + np.bincount(cols, minlength=size)
+    run, start = np.empty(size, int), 0
+    for index, neighbour in enumerate(latest.tolist()):
+        start = index if neighbour >= start else start
+        run[index] = start
+    rank = np.lexsort((degree, -np.bincount(run, minlength=size)[run])).argsort()
+    winner, loser = np.where(rank[rows] < rank[cols], [rows, cols], [cols, rows])
+    chosen, free = np.zeros(size, bool), np.ones(size, bool)
+    for _ in range(_ROUNDS):
+        best = free.copy()
+        best[loser[free[winner]]] = False
+        chosen |= best
+        free &= ~best
+        free[loser[best[winner]]] = False
+    return chosen
+
+
+class SchurAnalysis:
+    """Where the entries of an upper-triangular pattern go in [[D, B], [Bᵀ, C]]."""
+
+    def __init__(self, rows: Array, cols: Array, is_diagonal: Array) -> None:
+        self.is_diagonal = is_diagonal
+        self.first, self.rest = np.flatnonzero(is_diagonal), np.flatnonzero(~is_diagonal)
+        self.position = np.where(is_diagonal, np.cumsum(is_diagonal), np.cumsum(~is_diagonal)) - 1
+        count, row, col = self.classify(rows, cols)
+        self._d, self._c = np.flatnonzero(count == 2), np.flatnonzero(count == 0)
+        self._c_at = col[self._c], row[self._c]
+        between = np.flatnonzero(count == 1)
+        self._b = sparse.csr_array((between, (row[between], col[between])), (len(self.first), len(self.rest)))
+        self.work = float((np.diff(self._b.indptr).astype(float) ** 2).sum())
+        self._is_dense = len(self.first) * len(self.rest) ** 2 < 300 * self.work + 1e6
+
+    def classify(self, rows: Array, cols: Array) -> tuple[Array, Array, Array]:
+        """How many ends of each entry lie in D, and its position in its block."""
+        swap = self.is_diagonal[cols] & ~self.is_diagonal[rows]
+        count = self.is_diagonal[rows].astype(np.int8) + self.is_diagonal[cols]
+        return count, self.position[np.where(swap, cols, rows)], self.position[np.where(swap, rows, cols)]
+
+    def factor(self, data: Array) -> "SchurFactor | None":
+        diagonal = data[self._d]
+        if not (diagonal > 0).all():
+            return None
+        scale = np.sqrt(diagonal)
+        values = data[self._b.data] / np.repeat(scale, np.diff(self._b.indptr))
+        coupling = sparse.csr_array((values, self._b.indices, self._b.indptr), self._b.shape)
+        if self._is_dense:
+            coupling = coupling.toarray()
+        product = coupling.T @ coupling
+        complement = product if self._is_dense else product.toarray()
+        complement *= -1
+        complement[self._c_at] += data[self._c]
+        complement[self._c_at[::-1]] = complement[self._c_at]
+        corner = cholesky(complement)
+        return corner and SchurFactor(self, scale, coupling, corner)
+
+
+class SchurFactor(Factor):
+    def __init__(self, analysis: SchurAnalysis, scale: Array, coupling: Array, corner: DenseFactor) -> None:
+        self._analysis, self._scale, self._coupling, self._corner = analysis, scale, coupling, corner
+        self.size = len(analysis.position)
+        self.log_det = 2 * float(np.log(scale).sum()) + corner.log_det
+
+    def root(self, noise: Array) -> Array:
+        result = np.empty_like(noise)
+        result[:, self._analysis.rest] = rest = self._corner.root(noise[:, len(self._scale) :])
+        result[:, self._analysis.first] = (noise[:, : len(self._scale)] - rest @ self._coupling.T) / self._scale
+        return result
+
+    def whiten(self, gradients: Array) -> Array:
+        first = gradients[:, self._analysis.first] / self._scale
+        return np.hstack([first, self._corner.whiten(gradients[:, self._analysis.rest] - first @ self._coupling)])
+
+    @cached_property
+    def _covariances(self) -> tuple[Array, Array]:
+        product = self._coupling @ self._corner.covariance
+        diagonal = (1 + (self._coupling * product).sum(axis=1)) / self._scale**2
+        return diagonal, product / -self._scale[:, None]
+
+    def entries(self, rows: Array, cols: Array) -> Array:
+        count, row, col = self._analysis.classify(rows, cols)
+        diagonal, between = self._covariances
+        result = np.empty(len(rows))
+        result[count == 2] = diagonal[row[count == 2]]
+        for ends, block in ((1, between), (0, self._corner.covariance)):
+            result[count == ends] = block[row[count == ends], col[count == ends]]
+        return result

@@ -1,0 +1,31 @@
+"""Refusing work that cannot fit in memory, before it starts."""
+
+import contextlib
+import sys
+
+import psutil
+
+from pymc_laplace.errors import LaplaceError
+
+_ALWAYS_FITS = 2**26
+
+
+class TooLargeError(LaplaceError):
+    """The arrays that a step needs exceed the free memory."""
+
+
+def free_bytes() -> int:
+    free = psutil.virtual_memory().available
+    if sys.platform == "linux":
+        process = psutil.Process()
+        if (cap := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
+            free = min(free, cap - process.memory_info().vms)
+        with contextlib.suppress(OSError, ValueError), open("/sys/fs/cgroup/memory.max") as limit:
+            free = min(free, int(limit.read()) - process.memory_info().rss)
+    return free
+
+
+def require_memory(numbers: float, what: str, remedy: str) -> None:
+    """Raise unless that many float64 numbers fit."""
+    if 8 * numbers > _ALWAYS_FITS and 8 * numbers > (free := free_bytes()):
+        raise TooLargeError(f"{what} would take {8 * numbers / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free. {remedy}")

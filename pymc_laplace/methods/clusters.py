@@ -1,0 +1,149 @@
+"""The correction for rows that share a group effect.
+
+Expectation propagation treats the rows' departures from the Gaussian as independent. Within a small cluster
+they are not. So each cluster's own effects are integrated by quadrature, with every row's ratio averaged over
+the rest of its predictor by Mehler's formula (compare Cseke and Heskes 2011, JMLR 12). For one grouping factor
+this is exact, given the fixed effects.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from scipy import sparse
+
+from pymc_laplace.arrays import Array
+from pymc_laplace.linalg.base import Factor
+from pymc_laplace.linalg.design import Design
+from pymc_laplace.methods.sites import Tilt, hermite_rule
+
+_ORDERS = {2: 5, 3: 4}
+_MOST_TERMS = 7
+
+
+@dataclass(frozen=True)
+class Correction:
+    log_mass: float
+    pulls: list[Array]
+    """For each site, the mean gradient of the log ratio in its predictors; H⁻¹ Jᵀ times it shifts the mean."""
+    stretch: Array
+    """Each latent sd's ratio to the Gaussian's."""
+    skew: Array
+
+
+@dataclass(frozen=True)
+class _Member:
+    """One site's rows under one grouping factor, at the nodes of the factor's rule: (nodes, rows)."""
+
+    site: int
+    labels: Array
+    ratios: Array
+    slopes: Array
+
+
+def correct(
+    designs: Sequence[Design], tilts: Sequence[Tilt], covariances: Sequence[list[Array]], factor: Factor
+) -> Correction:
+    """`covariances` holds, for each site and block, the covariance of its parameters with the predictor."""
+    log_mass, shifts = 0.0, [found.shift.copy() for found in tilts]
+    stretch, skew = np.ones(factor.size), np.zeros(factor.size)
+    for members, weights, cols, scores in _factors(designs, tilts, covariances, factor):
+        log_product = sum(_by_label(np.log(member.ratios), member.labels, cols.shape[1]) for member in members)
+        peak = np.max(log_product, axis=0)
+        posterior = weights[:, None] * np.exp(log_product - peak)
+        mass = posterior.sum(axis=0)
+        posterior /= mass
+        log_mass += float((peak + np.log(mass)).sum())
+        for member in members:
+            mean_slope = np.einsum("qn,qn->n", posterior.take(member.labels, axis=1), member.slopes / member.ratios)
+            shifts[member.site] += mean_slope - tilts[member.site].shift
+        centred = scores - (scores * posterior).sum(axis=1, keepdims=True)
+        weighted = centred**2 * posterior
+        sd = np.sqrt(weighted.sum(axis=1) + 1e-12)
+        stretch[cols] *= sd
+        skew[cols] += (weighted * centred).sum(axis=1) / sd**3
+    pulls = [
+        np.linalg.solve(t.root.T, shift.T[..., None]).T[0] if len(shift) > 1 else shift / t.root[0]
+        for t, shift in zip(tilts, shifts, strict=True)
+    ]
+    return Correction(log_mass, pulls, stretch, skew)
+
+
+def _by_label(values: Array, labels: Array, count: int) -> Array:
+    return (
+        values @ sparse.csr_array((np.ones(len(labels)), labels, np.arange(len(labels) + 1)), (len(labels), count))
+        if values.size > 1e6
+        else np.array([np.bincount(labels, line, count) for line in values])
+    )
+
+
+def _factors(
+    designs: Sequence[Design], tilts: Sequence[Tilt], covariances: Sequence[list[Array]], factor: Factor
+) -> Iterator[tuple[list[_Member], Array, Array, Array]]:
+    """Members, the rule's weights, the clusters' columns (effects, clusters) and standard scores at the nodes.
+
+    Factors with one effect for each cluster are pooled across sites, since a prior may be a site as well.
+    """
+    order = max((found.order for found in tilts), default=0)
+    single = []
+    for site, (design, found) in enumerate(zip(designs, tilts, strict=True)):
+        coefficients = (
+            (_hermite(found.order, found.order) * hermite_rule(found.order)[1]) @ found.ratios
+            if design.factors
+            else None
+        )
+        for lines in design.factors:
+            cols = np.array([design.block_cols[0][block][line] for block, line in lines])
+            covariance = np.array([covariances[site][block][line] for block, line in lines]) / found.root[0]
+            if cols.max() >= factor.size or coefficients is None:
+                continue
+            if len(lines) == 1:
+                correlation = np.clip(covariance[0] / np.sqrt(factor.variances[cols[0]]), -1, 1)
+                single.append(_Member(site, cols[0], *_smooth_along_one(coefficients, correlation, order)))
+            elif len(lines) in _ORDERS:
+                yield _several_effects(site, coefficients, cols, covariance, factor)
+    if single:
+        nodes, weights = hermite_rule(order)
+        yield single, weights, np.arange(factor.size)[None], nodes[:, :, None]
+
+
+@cache
+def _hermite(terms: int, order: int) -> Array:
+    """The first orthonormal Hermite polynomials at a rule's nodes."""
+    values = np.polynomial.hermite_e.hermevander(hermite_rule(order)[0][0], terms - 1).T
+    return values / np.sqrt(np.cumprod(np.maximum(np.arange(terms), 1.0)))[:, None]
+
+
+def _smooth_along_one(coefficients: Array, correlation: Array, order: int) -> tuple[Array, Array]:
+    """Each row's ratio, and its slope in the row's own score, given the score of an effect."""
+    terms = len(coefficients)
+    damped, power = coefficients[1:].copy(), np.ones_like(correlation)
+    for line in damped[1:]:
+        power *= correlation
+        line *= power
+    basis = _hermite(terms, order)
+    ratios = basis[1:].T @ damped
+    ratios *= correlation
+    ratios += 1
+    return np.maximum(ratios, 1e-6, out=ratios), (basis[:-1].T * np.sqrt(np.arange(1, terms))) @ damped
+
+
+def _several_effects(
+    site: int, coefficients: Array, cols: Array, covariance: Array, factor: Factor
+) -> tuple[list[_Member], Array, Array, Array]:
+    nodes, weights = hermite_rule(_ORDERS[len(cols)], len(cols))
+    _, first, labels = np.unique(cols[0], return_index=True, return_inverse=True)
+    own = cols[:, first]
+    left, right = np.broadcast_arrays(own.T[:, :, None], own.T[:, None, :])
+    root = np.linalg.cholesky(factor.entries(left.ravel(), right.ravel()).reshape(left.shape))
+    loading = np.einsum("nij,jn->in", np.linalg.inv(root)[labels], covariance)
+    explained, projected = (loading**2).sum(axis=0), nodes.T @ loading
+    lower, current = np.zeros_like(projected), np.ones_like(projected)
+    ratios, slopes = current.copy(), lower.copy()
+    for degree, coefficient in enumerate(coefficients[1:_MOST_TERMS], 1):
+        slopes += np.sqrt(degree) * coefficient * current
+        lower, current = current, (projected * current - np.sqrt(degree - 1) * explained * lower) / np.sqrt(degree)
+        ratios += coefficient * current
+    scores = np.einsum("gij,jq->iqg", root / np.linalg.norm(root, axis=2, keepdims=True), nodes)
+    return [_Member(site, labels, np.maximum(ratios, 1e-3), slopes)], weights, own, scores

@@ -1,0 +1,124 @@
+"""Drawing from a Gaussian with its check, and re-centring and re-scaling it until that passes."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import special
+
+from pymc_laplace.arrays import Array
+from pymc_laplace.methods import evidence, stein
+from pymc_laplace.methods.check import EVIDENCE_LIMIT, by_weights
+from pymc_laplace.methods.gaussian import Gaussian
+from pymc_laplace.methods.proposal import log_student, student_noise
+from pymc_laplace.methods.psis import smoothed
+from pymc_laplace.methods.stein import Probe
+from pymc_laplace.methods.target import Check, Estimate, Fit, Request, Target
+
+_WEIGHTS_WORK = 3e8
+_FEWEST_WEIGHED = 2_000
+_TAIL_DEGREES = 3.0
+_MOST_CORRECTIONS = 8
+_FEWEST_FOR_GRADIENTS = 8
+"""With fewer parameters, weights that vary much are a fault and not an effect of the dimension."""
+
+
+def textbook_fit(target: Target, found: Probe, log_normalizer: float, request: Request) -> Fit:
+    """The Gaussian at the mode. Its evidence is the formula's, so the check covers that too."""
+    fit = gaussian_fit(target, found, request, refine=False)
+    error = abs(fit.log_normalizer.value - log_normalizer)
+    check = fit.check if error <= EVIDENCE_LIMIT else fit.check.failing(f"the log evidence is off by {error:.2g}")
+    return replace(fit, method="gaussian", check=check, log_normalizer=Estimate(log_normalizer))
+
+
+def looks_exact(found: Probe, log_normalizer: float) -> bool:
+    """Whether the Gaussian at the mode is worth its full check."""
+    if not found.check(margin=1, slack=0.7).passed:
+        return False
+    estimate = evidence.from_ratios(found.log_ratios, paired=True)
+    return abs(estimate.value - log_normalizer) + estimate.se < EVIDENCE_LIMIT
+
+
+def recentred(target: Target, found: Probe, rng: np.random.Generator) -> Probe:
+    """Correct the Gaussian until its first-order errors are small, with more draws as their noise starts to matter."""
+    best = found
+    for _ in range(_MOST_CORRECTIONS):
+        if not found.is_valid:
+            break
+        shift, stretch = np.abs(found.shift).max(), np.abs(found.stretch).max()
+        is_hopeless = found.roughness.max() > 0.5 and shift < 1
+        if is_hopeless or (shift < 0.015 and stretch < 0.02 and found.noise_level < 0.012 and found is not best):
+            break
+        pairs = found.pairs
+        if shift < 0.5:
+            for_scale = 2 * target.size if stretch > 0.02 else 0
+            pairs = int(
+                max(pairs, min(max(found.roughness.max() / 0.01**2, for_scale), stein.affordable_pairs(target)))
+            )
+        noise = found.noise if pairs < 1.5 * found.pairs else stein.antithetic(pairs, target.size, rng)
+        previous, found = found, stein.probe(target, stein.corrected(target, found), noise)
+        if found.is_valid and found.log_ratios.mean() > best.log_ratios.mean() - 1 - best.log_ratios.std():
+            best = found if np.abs(found.shift).max() > 0.015 else best
+            if (
+                noise is previous.noise
+                and np.abs(found.shift).max() < 0.015
+                and np.abs(found.stretch).max() > 0.8 * stretch
+            ):
+                break
+        else:
+            return best
+    return found if found.is_valid else best
+
+
+def gaussian_fit(target: Target, found: Probe, request: Request, refine: bool = True) -> Fit:
+    """Draws from the probed Gaussian, judged by their weights where those are affordable and even, else by gradients."""
+    gaussian, rng = found.gaussian, request.rng
+    is_weighed = request.with_logp or _FEWEST_WEIGHED * target.cost < _WEIGHTS_WORK
+    count = max(request.count, _FEWEST_WEIGHED) if _FEWEST_WEIGHED * target.cost < _WEIGHTS_WORK else request.count
+    points, logq = gaussian.sample(count, rng)
+    stats, check, ratios = {}, None, None
+    if is_weighed:
+        weighed = count if request.with_logp else _FEWEST_WEIGHED
+        logp = target.logp(points[:weighed])
+        ratios = logp - logq[:weighed]
+        stats = {"lp": logp[: request.count], "logq": logq[: request.count]} if request.with_logp else {}
+        if weighed >= _FEWEST_WEIGHED and (smoothed(ratios).efficiency > 0.7 or target.size < _FEWEST_FOR_GRADIENTS):
+            check = _check_with_tails(target, gaussian, points[:weighed], logp, logq[:weighed], rng)
+    if check is None or (not check.passed and target.size > 50):
+        found = stein.settle(target, found, rng)
+        check = _check_by_gradients(found, ratios)
+    check = replace(check, ess=request.count)
+
+    def more(extra: int) -> Array:
+        fresh, fresh_logq = gaussian.sample(extra, rng)
+        return target.logp(fresh) - fresh_logq
+
+    is_paired = ratios is None or len(ratios) < len(found.log_ratios)
+    known = found.log_ratios if ratios is None or is_paired else ratios
+    estimate = evidence.refined(known, is_paired, more, target.cost if refine and check.passed else np.inf)
+    return Fit("corrected", points[: request.count], check, estimate, stats)
+
+
+def _check_by_gradients(found: Probe, ratios: Array | None) -> Check:
+    check = found.check(slack=1.3)
+    if ratios is not None and not np.isfinite(ratios).all():
+        check = check.failing("some draws are impossible under the model")
+    return replace(check, pareto_k=smoothed(found.log_ratios if ratios is None else ratios).pareto_k)
+
+
+def _check_with_tails(
+    target: Target, gaussian: Gaussian, points: Array, logp: Array, logq: Array, rng: np.random.Generator
+) -> Check:
+    """A Gaussian's own draws never reach a heavier tail, so a few from a t distribution join them."""
+    extra, size = min(len(points) // 10, 400), target.size
+    spread = 1 + 1 / np.sqrt(size)
+    noise = spread * student_noise(extra, size, _TAIL_DEGREES, rng)
+    far = gaussian.at(noise)
+    logq = np.concatenate([logq, gaussian.logq(noise)])
+    wide = log_student(2 * (gaussian.log_peak - logq) / spread**2, size, _TAIL_DEGREES)
+    wide += gaussian.factor.log_det / 2 - size * np.log(spread)
+    both = np.logaddexp(logq + np.log(len(points)), wide + np.log(extra))
+    weights = smoothed(np.concatenate([logp, target.logp(far)]) - both)
+    everything = np.vstack([points, far])
+    values = np.hstack([everything, np.nan_to_num(target.constrain(everything))])
+    check = by_weights(values, weights, special.softmax(logq - both))
+    return check if np.isfinite(logp).all() else check.failing("some draws are impossible under the model")

@@ -1,0 +1,95 @@
+"""Draws of the latent block at any value of the hyperparameters.
+
+The mean, sd and skewness are interpolated between nodes. The correlations are those of the nearest node.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from pymc_laplace import progress
+from pymc_laplace.arrays import Array, blocks
+from pymc_laplace.linalg.base import Factor
+from pymc_laplace.methods.gaussian import LOG_2PI
+from pymc_laplace.methods.inner import Node
+from pymc_laplace.methods.surrogate import Surrogate
+
+_BLOCK_ELEMENTS, _FEWEST_ROWS = 2**17, 64
+_ALIKE = 0.1
+"""Nodes whose sds differ by less than this share one factorisation."""
+_FEW_WANTED = 200
+_MOST_SKEW = 1.5
+
+
+class LatentDraws:
+    def __init__(self, nodes: list[Node], surrogate: Surrogate | None) -> None:
+        nodes = sorted(nodes, key=lambda node: -node.logp)
+        self.centre, self._surrogate = nodes[0], surrogate
+        size = len(self.centre.hyper)
+        self.bulk = [node for node in nodes if node.logp > self.centre.logp - 3 - size / 2]
+        self._nodes = nodes[: max(sum(node.logp > self.centre.logp - 12 - size for node in nodes), 2 * size + 2)]
+        self._anchors = self._distinct(self._nodes)
+        self._is_skewed = any(np.abs(node.skew).max() > 0.05 for node in self.bulk)
+
+    @staticmethod
+    def _distinct(nodes: list[Node]) -> list[Node]:
+        anchors, log_sds = nodes[:1], np.log(nodes[0].sd)[None]
+        for node in nodes[1:]:
+            if np.abs(log_sds - np.log(node.sd)).max(axis=1).min() > _ALIKE:
+                anchors, log_sds = [*anchors, node], np.vstack([log_sds, np.log(node.sd)])
+        return anchors
+
+    def _moments(self, own: Array) -> Callable[[Array], tuple[Array, ...]]:
+        """A map from the hyperparameters to weights on the nodes, and so to the moments of the `own` coordinates."""
+        size = len(self.centre.mean)
+        tables = [
+            np.array([np.broadcast_to(moment(node), size)[own] for node in self._nodes])
+            for moment in (lambda n: n.mean, lambda n: n.sd * n.stretch, lambda n: n.skew)[: 2 + self._is_skewed]
+        ]
+        return lambda weights: tuple(weights @ table for table in tables)
+
+    def fill(self, points: Array, columns: Array, own: Array, hyper: Array, rng: np.random.Generator) -> Array:
+        """Write draws of the latent coordinates `own` into `columns`. Returns their log density given `hyper`."""
+        logq, moments = np.zeros(len(points)), self._moments(own)
+        if not len(own):
+            return logq
+        weights, nearest = np.ones((len(points), 1)), np.zeros(len(points), int)
+        if self._surrogate:
+            weights = self._surrogate.interpolator(self._nodes, np.eye(len(self._nodes)))(hyper)
+            nearest = self._surrogate.nearest(self._anchors, hyper)
+        for index in np.unique(nearest):
+            anchor, members = self._anchors[index], np.flatnonzero(nearest == index)
+            draw, width, log_peak = _sampler(anchor, own)
+            for block in blocks(len(members), max(_FEWEST_ROWS, _BLOCK_ELEMENTS // width)):
+                rows, noise = members[block], rng.standard_normal((block.stop - block.start, width))
+                values, log_slope = _shaped(draw(noise), anchor.sd[own], *moments(weights[rows]))
+                points[rows[:, None], columns] = values
+                logq[rows] = log_peak - 0.5 * np.einsum("ij,ij->i", noise, noise) - log_slope
+            progress.advance(index + 1, len(self._anchors))
+        return logq
+
+
+def _sampler(anchor: Node, own: Array) -> tuple[Callable[[Array], Array], int, float]:
+    """A map from standard normal rows to the `own` coordinates, the rows' width, and the log density at zero."""
+    factor: Factor | None = anchor.precision.factor()
+    assert factor is not None
+    if len(own) == factor.size:
+        return factor.root, factor.size, 0.5 * (factor.log_det - factor.size * LOG_2PI)
+    if len(own) > _FEW_WANTED:
+        return lambda noise: factor.root(noise)[:, own], factor.size, np.nan
+    units = np.zeros((len(own), factor.size))
+    units[np.arange(len(own)), own] = 1
+    root = np.linalg.qr(factor.whiten(units).T, mode="r")
+    return lambda noise: noise @ root, len(own), np.nan
+
+
+def _shaped(deviations: Array, own_sd: Array, mean: Array, sd: Array, skew: Array | None = None) -> tuple[Array, Array]:
+    """Gaussian deviations given other moments, and the log Jacobian. Skewness comes from a shifted log-normal."""
+    ratio = np.clip(sd / own_sd, 0.05, 4)
+    if skew is None:
+        return mean + deviations * ratio, np.log(ratio).sum(axis=1)
+    skew = np.clip(skew, -_MOST_SKEW, _MOST_SKEW)
+    bend = skew / (3 + 0.17 * skew**2) + 1e-9
+    exponent = bend * (deviations / own_sd - bend / 2)
+    ratio /= np.sqrt(1 + bend**2 / 2 + bend**4 / 6)
+    return mean + np.expm1(exponent) * (ratio * own_sd / bend), (np.log(ratio) + exponent).sum(axis=1)

@@ -1,0 +1,188 @@
+"""A safeguarded Newton search for a maximum. No step or stopping rule depends on the parameters' units."""
+
+from dataclasses import dataclass, field, replace
+from enum import Enum
+
+import numpy as np
+from scipy import linalg
+
+from pymc_laplace import progress
+from pymc_laplace.arrays import Array
+from pymc_laplace.linalg.base import Factor, Precision
+from pymc_laplace.methods.target import Smooth
+
+MOST_STEPS = 200
+TOLERANCE = 1e-12
+"""On the squared Newton decrement: the squared distance to the mode, in sds."""
+_ROUNDING = 1e-5
+"""A decrement that counts as converged once rounding prevents any gain."""
+_DENSE_SPECTRUM = 600
+_FLAT = 1e-11
+_FAR = 12.0
+"""A search that fails after moving this far has run off: on the log scale, by a factor of 10⁵."""
+
+
+class Ending(Enum):
+    MAXIMUM = "a maximum with negative definite Hessian"
+    FLAT = "the density does not fall along `direction`"
+    RISING = "the density keeps rising along `direction`"
+    STUCK = "no step gains, yet the gradient is not zero: a kink or a wall"
+
+
+@dataclass(frozen=True)
+class Climb:
+    """Where a search ended. Unless at a maximum, `involved` lists the coordinates at fault, worst first."""
+
+    ending: Ending
+    point: Array
+    logp: float
+    precision: Precision
+    factor: Factor | None
+    direction: Array
+    involved: Array = field(default_factory=lambda: np.zeros(0, int))
+
+    @property
+    def is_maximum(self) -> bool:
+        return self.ending is Ending.MAXIMUM
+
+    def ended(self, ending: Ending, direction: Array, blame: Array) -> "Climb":
+        blame = np.nan_to_num(np.abs(blame))
+        involved = np.argsort(-blame)[: np.count_nonzero(blame >= 0.02 * blame.max())]
+        return replace(self, ending=ending, direction=direction, involved=involved)
+
+
+def climb(target: Smooth, start: Array, tolerance: float = TOLERANCE, most_steps: int = MOST_STEPS) -> Climb:
+    point, path = start, [start]
+    logp, slope = _evaluate(target, point)
+    with np.errstate(all="ignore"):
+        for _ in range(most_steps):
+            progress.advance(0, 1)
+            precision = target.precision(point)
+            is_finite = np.isfinite(precision.diagonal())
+            factor = precision.factor() if is_finite.all() else None
+            step = factor.solve(slope) if factor else _safe_step(precision, slope)
+            end, decrement = Climb(Ending.MAXIMUM, point, logp, precision, factor, step), float(slope @ step)
+            better = None if factor and decrement < tolerance else _advance(target, point, logp, slope, step, factor)
+            if better is None:
+                return _conclude(target, end, decrement < max(tolerance, _ROUNDING) and bool(is_finite.all()), path)
+            point, logp, slope = better
+            path.append(point)
+        return _conclude(target, end, False, path)
+
+
+def _evaluate(target: Smooth, point: Array) -> tuple[float, Array]:
+    logp, slopes = target.logp_grad(point[None])
+    return float(logp[0]) if np.isfinite(logp[0]) and np.isfinite(slopes).all() else -np.inf, slopes[0]
+
+
+def _advance(
+    target: Smooth, point: Array, logp: float, slope: Array, step: Array, factor: Factor | None
+) -> tuple[Array, float, Array] | None:
+    """A better point along `step`, with its density and gradient; None if there is none."""
+    gain, noise = float(slope @ step), 1e-13 * (1 + abs(logp))
+    value, new_slope = _evaluate(target, point + step)
+    if factor and gain < _ROUNDING:  # too close for the density to tell, so the gradient decides
+        is_closer = value > logp - 1e4 * noise - gain and new_slope @ factor.solve(new_slope) < 0.8 * gain
+        return (point + step, value, new_slope) if is_closer else None
+    is_good = value > logp + max(noise, 0.1 * gain)
+    if is_good and (new_slope @ step < 0.25 * gain or gain < 1e-2) and gain > 0:
+        return point + step, value, new_slope
+    length = _extend(target, point, step, value) if is_good else _shorten(target, point, step, logp + noise, gain)
+    if length != 1 and length > 0:
+        further = _evaluate(target, point + length * step)
+        if further[0] > logp:
+            return point + length * step, *further
+    return (point + step, value, new_slope) if is_good else None
+
+
+def _extend(target: Smooth, point: Array, step: Array, value: float) -> float:
+    length = 1.0
+    while length < 32 and value < (longer := target.logp((point + 2 * length * step)[None])[0]) < np.inf:
+        length, value = 2 * length, longer
+    return length
+
+
+def _shorten(target: Smooth, point: Array, step: Array, floor: float, gain: float) -> float:
+    lengths = np.array([0.5, 0.2, 0.05])
+    for _ in range(12):
+        values = target.logp(point + lengths[:, None] * step)
+        values[~np.isfinite(values) | (values <= floor + 1e-4 * lengths * gain)] = -np.inf
+        if np.isfinite(values).any():
+            return float(lengths[values.argmax()])
+        lengths *= 0.02
+    return 0.0
+
+
+def _scales(precision: Precision) -> Array:
+    scale = np.sqrt(np.abs(precision.diagonal()))
+    return np.where((scale > 1e-150) & (scale < np.inf), scale, 1.0)
+
+
+def _spectrum(precision: Precision) -> tuple[Array, Array]:
+    """The eigenvalues and vectors of the precision with a unit diagonal."""
+    scale = _scales(precision)
+    return linalg.eigh(np.nan_to_num(precision.dense() / scale / scale[:, None]))
+
+
+def _safe_step(precision: Precision, slope: Array) -> Array:
+    """An ascent step where the Hessian is not negative definite. At a saddle it follows the rising curvature."""
+    scale = _scales(precision)
+    if not np.isfinite(precision.diagonal()).all():
+        return slope / scale**2
+    if len(slope) > _DENSE_SPECTRUM:
+        step = _damped(precision, scale).solve(slope)
+        return step if slope @ step > _ROUNDING else step + _softest(precision) / scale
+    values, vectors = _spectrum(precision)
+    along = vectors.T @ (slope / scale)
+    step = along / np.maximum(np.abs(values), 1e-8)
+    if values[0] < -1e-8 and abs(step[0]) * np.sqrt(-values[0]) < 0.5:
+        step[0] = np.copysign(0.5 / np.sqrt(-values[0]), along[0])
+    return vectors @ step / scale
+
+
+def _damped(precision: Precision, scale: Array) -> Factor:
+    for damping in 10.0 ** np.array([-8, -4, -2, -1, -0.5, 0, 0.5, 1, 2, 4, 8, 16, 32, 64]):
+        if factor := precision.factor(damping * scale**2):
+            return factor
+    raise np.linalg.LinAlgError("the Hessian is not finite")
+
+
+def _softest(precision: Precision) -> Array:
+    """The scaled direction of least curvature, by inverse iteration."""
+    scale = _scales(precision)
+    factor, vector = _damped(precision, scale), np.random.default_rng(0).standard_normal(len(scale))
+    for _ in range(20):
+        vector = scale * factor.solve(scale * vector)
+        vector /= np.linalg.norm(vector)
+    return vector
+
+
+def _conclude(target: Smooth, end: Climb, is_stationary: bool, path: list[Array]) -> Climb:
+    """Classify the point at which a search stopped."""
+    scale, stride = _scales(end.precision), end.point - path[0]
+    if not is_stationary:
+        late = end.point - path[len(path) // 2]
+        if np.abs(stride).max() > _FAR and np.abs(late).max() > 1:
+            return end.ended(Ending.RISING, stride, late)
+        return end.ended(Ending.STUCK, end.direction, end.direction * scale)
+    if end.factor is None:
+        flat = _flat_directions(end.precision)
+        blame = np.linalg.norm(flat, axis=1)
+        has_faded = np.abs(end.precision.diagonal()) < 1e-12 * np.abs(target.precision(path[0]).diagonal())
+        if (has_faded & (blame > 0.02)).any():
+            return end.ended(Ending.RISING, stride * (blame > 0.02), blame)
+        return end.ended(Ending.FLAT, flat[:, 0] / scale, blame)
+    # On a plateau the decrement vanishes too. Beyond a true maximum the density falls within an sd or so.
+    length = np.sqrt(abs(end.direction @ end.precision.times(end.direction)))
+    if len(path) > 3 and length > 0:
+        onward = end.direction / length
+        if target.logp(end.point + np.array([[0.01], [1]]) * onward).max() > end.logp - 1e-9:
+            return end.ended(Ending.RISING, onward, onward / np.sqrt(end.factor.variances))
+    return end
+
+
+def _flat_directions(precision: Precision) -> Array:
+    if len(precision.diagonal()) > _DENSE_SPECTRUM:
+        return _softest(precision)[:, None]
+    values, vectors = _spectrum(precision)
+    return vectors[:, values <= max(values[0], _FLAT)]

@@ -1,0 +1,133 @@
+"""Mixtures of multivariate t distributions, and their fit to weighted draws."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from pymc_laplace.arrays import Array
+
+_DEFENSIVE_SHARE, _DEFENSIVE_DEGREES = 0.06, 2.5
+_EM_STEPS = 6
+
+
+@dataclass(frozen=True)
+class Component:
+    weight: float
+    mean: Array
+    root: Array
+    """The scale matrix is root @ root.T."""
+    degrees: float
+
+    @cached_property
+    def _inverse(self) -> Array:
+        return np.linalg.inv(self.root)
+
+    def distances(self, points: Array) -> Array:
+        white = (points - self.mean) @ self._inverse.T
+        return np.einsum("ij,ij->i", white, white)
+
+    def log_density(self, distances: Array) -> Array:
+        log_scale = np.log(self.weight) - np.linalg.slogdet(self.root)[1]
+        return log_scale + log_student(distances, len(self.mean), self.degrees)
+
+
+def log_student(distances: Array, size: int, degrees: float) -> Array:
+    """The standard multivariate t's log density at the given squared distances."""
+    constant = special.gammaln((degrees + size) / 2) - special.gammaln(degrees / 2) - size / 2 * np.log(degrees * np.pi)
+    return constant - (degrees + size) / 2 * np.log1p(distances / degrees)
+
+
+def student_noise(count: int, size: int, degrees: float, rng: np.random.Generator) -> Array:
+    return rng.standard_normal((count, size)) * np.sqrt(degrees / rng.chisquare(degrees, (count, 1)))
+
+
+def usual_degrees(size: int) -> float:
+    """Tails as heavy as the dimension allows without wasting most draws."""
+    return 5.0 + 2 * size
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """`components`, each with a small, wide and heavy-tailed twin that bounds the importance weights."""
+
+    components: tuple[Component, ...]
+
+    @cached_property
+    def _twins(self) -> list[tuple[Component, Component]]:
+        total = sum(component.weight for component in self.components)
+        return [
+            (
+                Component(c.weight / total * (1 - _DEFENSIVE_SHARE), c.mean, c.root, c.degrees),
+                Component(c.weight / total * _DEFENSIVE_SHARE, c.mean, c.root * self._widening, _DEFENSIVE_DEGREES),
+            )
+            for c in self.components
+        ]
+
+    @property
+    def _widening(self) -> float:
+        return 1 + 1.5 / np.sqrt(len(self.components[0].mean))
+
+    def sample(self, count: int, rng: np.random.Generator) -> Array:
+        parts = [part for twins in self._twins for part in twins]
+        counts = rng.multinomial(count, [part.weight for part in parts])
+        draws = [
+            p.mean + student_noise(n, len(p.mean), p.degrees, rng) @ p.root.T
+            for p, n in zip(parts, counts, strict=True)
+        ]
+        return np.concatenate(draws)[rng.permutation(count)]
+
+    def logq(self, points: Array) -> Array:
+        terms = []
+        for main, wide in self._twins:
+            distances = main.distances(points)
+            terms += [main.log_density(distances), wide.log_density(distances / self._widening**2)]
+        peak = np.max(terms, axis=0)
+        return peak + np.log(np.exp(terms - peak).sum(axis=0))
+
+    def refitted(self, points: Array, weights: Array, wanted: int) -> "Mixture":
+        """Weighted EM, after splitting the largest components until there are `wanted`."""
+        components = list(self.components)
+        while len(components) < wanted:
+            components.sort(key=lambda component: component.weight)
+            components = [*_split(components.pop(), points, weights), *components]
+        ess = 1 / (weights**2).sum()
+        for _ in range(_EM_STEPS if len(components) > 1 else 2):
+            components = _em_step(components, points, weights, ess)
+        return Mixture(tuple(components))
+
+
+def _split(component: Component, points: Array, weights: Array) -> list[Component]:
+    """Two halves, apart along the direction in which the draws near the component are most skewed."""
+    white = (points - component.mean) @ np.linalg.inv(component.root).T
+    distances = (white**2).sum(axis=1)
+    nearby = weights * (distances < 4 * len(component.mean) + 10)
+    direction = (nearby * (distances - len(component.mean) - 2)) @ white + 1e-9
+    offset = 0.6 * component.root @ direction / np.linalg.norm(direction)
+    return [
+        Component(component.weight / 2, component.mean + sign * offset, component.root, component.degrees)
+        for sign in (1, -1)
+    ]
+
+
+def _em_step(components: list[Component], points: Array, weights: Array, ess: float) -> list[Component]:
+    size = points.shape[1]
+    distances = [component.distances(points) for component in components]
+    terms = np.array([c.log_density(d) for c, d in zip(components, distances, strict=True)])
+    shares = np.exp(terms - terms.max(axis=0))
+    shares *= weights / shares.sum(axis=0)
+    updated = []
+    for component, share, distance in zip(components, shares, distances, strict=True):
+        mass, pull = share.sum() + 1e-12, share * (component.degrees + size) / (component.degrees + distance)
+        # With few effective draws, stay near the old component.
+        trust = mass * ess / (mass * ess + size + 3)
+        mean = component.mean + trust * (pull @ (points - component.mean)) / (pull.sum() + 1e-12)
+        scatter = ((points - mean).T * pull) @ (points - mean) / mass
+        scale = trust * scatter + (1 - trust) * component.root @ component.root.T
+        updated.append(
+            Component(
+                max(mass, 0.005), mean, np.linalg.cholesky(scale + 1e-10 * np.diag(scale.diagonal())), component.degrees
+            )
+        )
+    return updated

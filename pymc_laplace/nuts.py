@@ -1,0 +1,91 @@
+"""The last resort: `pm.sample` on the model's density, after a linear map that whitens an approximate fit."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+
+from pymc_laplace.arrays import Array
+from pymc_laplace.density.bound import BoundModel
+from pymc_laplace.methods.target import Check, Estimate, Fit
+
+MOST_RHAT, FEWEST_EFFECTIVE = 1.01, 400
+_MOST_DIRECTIONS, _WORTH_MAPPING = 40, 3.0
+
+
+@dataclass(frozen=True)
+class Whitening:
+    """x = origin + scale (u + Σ stretch · direction directionᵀ u): a diagonal map with a few strong correlations."""
+
+    origin: Array
+    scale: Array
+    directions: Array
+    stretch: Array
+
+    @classmethod
+    def of(cls, origin: Array, draws: Array | None) -> "Whitening":
+        size = len(origin)
+        if draws is None or not (draws.std(axis=0) > 0).all():
+            return cls(origin, np.ones(size), np.zeros((0, size)), np.zeros(0))
+        scale = draws.std(axis=0)
+        standard = (draws - draws.mean(axis=0)) / scale / np.sqrt(len(draws))
+        is_resolved = len(draws) >= 8 * size
+        if not is_resolved:  # only the widest directions stand out from the noise
+            sketch = (
+                np.random.default_rng(0).standard_normal((min(len(draws), _MOST_DIRECTIONS), len(draws))) @ standard
+            )
+            basis = np.linalg.qr((sketch @ standard.T @ standard).T)[0]
+        _, sds, directions = np.linalg.svd(standard if is_resolved else standard @ basis, full_matrices=False)
+        noise = 1 + np.sqrt(size / len(draws))
+        excess = np.maximum(sds / noise, is_resolved / (sds * noise + 1e-12))
+        chosen = np.argsort(-excess)[: min(_MOST_DIRECTIONS, np.count_nonzero(excess**2 > _WORTH_MAPPING))]
+        return cls(
+            origin,
+            scale,
+            directions[chosen] if is_resolved else directions[chosen] @ basis.T,
+            np.maximum(sds[chosen], 1e-6) - 1,
+        )
+
+    def apply(self, white: Any) -> Any:
+        if len(self.stretch):
+            white = white + white @ self.directions.T @ (self.stretch[:, None] * self.directions)
+        return self.origin + self.scale * white
+
+
+def nuts_fit(bound: BoundModel, whitening: Whitening, sampler_arguments: Mapping[str, Any]) -> Fit:
+    with pm.Model(model=None) as model:
+        pm.Potential(
+            "logp", bound.logp_graph(whitening.apply(pm.Flat("whitened", shape=bound.space.size, dtype="float64")))
+        )
+    idata = pm.sample(model=model, **{"compute_convergence_checks": False, **sampler_arguments})
+    white = idata["posterior"]["whitened"].to_numpy()
+    draws = whitening.apply(white.reshape(-1, bound.space.size))
+    stats = {
+        str(name): values.to_numpy().reshape(-1)
+        for name, values in idata["sample_stats"].data_vars.items()
+        if values.ndim == 2 and values.dtype != object
+    }
+    check = convergence(draws.reshape(white.shape), idata)
+    return Fit("nuts", draws, check, Estimate(), stats, {"evidence_note": "NUTS gives no estimate of the evidence."})
+
+
+def convergence(draws: Array, idata: xr.DataTree) -> Check:
+    """NUTS's own diagnostics, for draws of shape (chains, draws, parameters)."""
+    from arviz_stats.base import array_stats  # slow to import
+
+    with np.errstate(all="ignore"):
+        draws = draws[..., np.ptp(draws, axis=(0, 1)) > 0] if np.ptp(draws, axis=(0, 1)).any() else draws
+        ess = float(np.min(array_stats.ess(draws, chain_axis=0, draw_axis=1)))
+        rhat = float(np.max(array_stats.rhat(draws, chain_axis=0, draw_axis=1))) if len(draws) > 1 else 1.0
+    stats = idata["sample_stats"] if "sample_stats" in idata.children else {}
+    divergences = int(stats["diverging"].sum()) if "diverging" in stats else 0
+    problems = [
+        *[f"{divergences} divergences"] * (divergences > 0),
+        *[f"an R-hat of {rhat:.3f}"] * (not rhat <= MOST_RHAT),
+        *[f"an effective sample size of {ess:.0f}"] * (not ess >= FEWEST_EFFECTIVE),
+    ]
+    error = float(1 / np.sqrt(ess))
+    return Check(error, error, np.nan, ess, f"NUTS had {' and '.join(problems)}" if problems else "")

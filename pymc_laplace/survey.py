@@ -1,0 +1,96 @@
+"""The posterior's modes: which there are, and which are only copies of one another."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from pymc_laplace import diagnosis, progress
+from pymc_laplace.arrays import Array
+from pymc_laplace.density.bound import BoundModel
+from pymc_laplace.density.density import Density
+from pymc_laplace.density.space import Function
+from pymc_laplace.methods import modes
+from pymc_laplace.methods.gaussian import Gaussian, at_mode, rough_gaussian
+from pymc_laplace.methods.labels import Ordering, find_ordering
+from pymc_laplace.methods.mode import Climb, Ending, climb
+from pymc_laplace.methods.target import Restricted, Target
+
+_RESTARTS = 4
+
+
+@dataclass(frozen=True)
+class Survey:
+    """`peak` is the main mode, or where the search for one ended. The posterior is `copies` times `target`."""
+
+    target: Target
+    peak: Climb
+    gaussians: list[Gaussian]
+    shares: Array
+    copies: int = 1
+
+    @property
+    def note(self) -> str:
+        found = [f"{len(self.shares)} modes, with about {', '.join(f'{s:.1%}' for s in self.shares)} of the mass"]
+        switched = [
+            f"{self.copies} relabellings of a mixture, of which the draws follow one and the evidence counts all"
+        ]
+        parts = found * (len(self.shares) > 1) + switched * (self.copies > 1)
+        return f"Found {'; '.join(parts)}." if parts else ""
+
+
+def survey(bound: BoundModel, density: Density, start: Array, rng: np.random.Generator) -> Survey:
+    progress.stage("Finding the mode")
+    peak = _first_peak(bound, density, start, rng)
+    gaussian = (
+        at_mode(peak) if peak.is_maximum else None if peak.ending is Ending.RISING else rough_gaussian(density, peak)
+    )
+    if gaussian is None:
+        return Survey(density, peak, [], np.ones(1))
+    if density.is_log_concave:
+        return Survey(density, peak, [gaussian], np.ones(1))
+    progress.stage("Looking for other modes")
+    periodic = bound.space.coordinates(
+        v for v in bound.space.variables if getattr(v.transform, "name", "") == "circular"
+    )
+    starts = modes.starting_points(density, peak, gaussian, partial(bound.prior_points, rng=rng), rng)
+    found = modes.other_modes(density, peak, gaussian, starts, partial(_wrapped, periodic, peak.point))
+    found, shares = modes.relevant([(peak, gaussian), *found])
+    ordering = _ordering(bound, found, rng)
+    found, shares = modes.relevant([mode for mode in found if ordering.holds(mode[0].point[None])[0]])
+    peak = found[0][0]
+    if peak.is_maximum:
+        diagnosis.refuse_open_tails(bound, density.logp, peak.point, at_mode(peak).sd, np.arange(density.size))
+
+    def is_inside(points: Array) -> Array:
+        return ordering.holds(points) & (np.abs(points - peak.point)[:, periodic] <= np.pi).all(axis=1)
+
+    gaussians = [Gaussian(_wrapped(periodic, peak.point, g.mean[None])[0], g.factor) for _, g in found]
+    target: Target = Restricted(density, is_inside) if ordering.keys or len(periodic) else density
+    return Survey(target, peak, gaussians, shares, ordering.copies)
+
+
+def _first_peak(bound: BoundModel, density: Density, start: Array, rng: np.random.Generator) -> Climb:
+    """A search can run into a spike or stall on a plateau beside a good mode, so it is tried from a few starts."""
+    first = climb(density, start)
+    diagnosis.refuse_if_improper(bound, density, first, np.arange(density.size))
+    if first.is_maximum or density.is_log_concave or density.size > 100:
+        return first
+    drawn = bound.prior_points(_RESTARTS, rng)
+    others = np.where(np.isfinite(drawn), drawn, start + rng.uniform(-1, 1, drawn.shape))
+    for other in others[np.isfinite(density.logp(others))]:
+        end = climb(density, other, most_steps=50)
+        if end.is_maximum and (first.ending is Ending.RISING or end.logp > first.logp):
+            return end
+    return first
+
+
+def _wrapped(periodic: Array, centre: Array, points: Array) -> Array:
+    points = points.copy()
+    points[:, periodic] = (points[:, periodic] - centre[periodic] + np.pi) % (2 * np.pi) - np.pi + centre[periodic]
+    return points
+
+
+def _ordering(bound: BoundModel, found: list[modes.Mode], rng: np.random.Generator) -> Ordering:
+    values = Function(bound.space, list(bound.constrained.values())).flat
+    return find_ordering(values, found, rng) if len(found) > 1 and bound.density.has_mixture else Ordering(values, [])

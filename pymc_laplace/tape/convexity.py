@@ -1,0 +1,70 @@
+"""Proofs of concavity, by the composition rules of convex analysis."""
+
+from collections.abc import Sequence
+from enum import Flag
+from functools import reduce
+from operator import and_
+
+from pymc_laplace.tape.bounds import bounds
+from pymc_laplace.tape.elementwise import is_check
+from pymc_laplace.tape.moves import MOVES
+from pymc_laplace.tape.node import Node, ancestors, dependents
+
+
+class Curvature(Flag):
+    UNKNOWN, CONVEX, CONCAVE, AFFINE = 0, 1, 2, 3
+
+    def __neg__(self) -> "Curvature":
+        return {Curvature.CONVEX: Curvature.CONCAVE, Curvature.CONCAVE: Curvature.CONVEX}.get(self, self)
+
+
+_PRESERVING = MOVES | {"Add", "sum", "cumsum"}
+_RISING = {"Exp": Curvature.CONVEX, "Softplus": Curvature.CONVEX, "Log": Curvature.CONCAVE, "Log1p": Curvature.CONCAVE}
+
+
+def curvatures(outputs: Sequence[Node], inputs: Sequence[Node]) -> dict[Node, Curvature]:
+    """The curvature in `inputs` of each node that depends on them."""
+    ordered = ancestors(outputs)
+    varying = dependents(ordered, inputs)
+    known = dict.fromkeys(inputs, Curvature.AFFINE)
+    for node in ordered:
+        if node in varying and node not in known:
+            known[node] = _curvature(node, known)
+    return known
+
+
+def is_concave(output: Node, inputs: Sequence[Node]) -> bool:
+    return Curvature.CONCAVE in curvatures([output], inputs).get(output, Curvature.AFFINE)
+
+
+def _curvature(node: Node, known: dict[Node, Curvature]) -> Curvature:
+    args = [known.get(arg, Curvature.AFFINE) for arg in node.args]
+    if node.kind == "Add" and node.args[0].kind == "frozen":  # log-sum-exp, whose operand lies behind its peak
+        return (
+            Curvature.CONVEX & known[node.args[0].args[0].args[0]]
+            if node.args[0].args[0].kind == "peak"
+            else Curvature.UNKNOWN
+        )
+    if node.kind in _PRESERVING or (node.kind == "Switch" and node.args[0] not in known):
+        return reduce(and_, args)
+    if node.kind in ("Neg", "Sub"):
+        return -args[-1] & (args[0] if node.kind == "Sub" else Curvature.AFFINE)
+    if node.kind in ("Mul", "matmul"):
+        return _of_product(node, known)
+    if node.kind == "sparse":
+        return args[0] if args[0] == Curvature.AFFINE else Curvature.UNKNOWN
+    if node.kind in ("Sqr", "Abs") and args[0] == Curvature.AFFINE:
+        return Curvature.CONVEX
+    if is_check(node):
+        return args[1]
+    return _RISING.get(node.kind, Curvature.UNKNOWN) & args[0]
+
+
+def _of_product(node: Node, known: dict[Node, Curvature]) -> Curvature:
+    if all(arg in known for arg in node.args):
+        return Curvature.UNKNOWN
+    fixed, varying = sorted(node.args, key=lambda arg: arg in known)
+    if known[varying] == Curvature.AFFINE:
+        return Curvature.AFFINE
+    low, high = bounds(fixed)
+    return known[varying] if low >= 0 else -known[varying] if high <= 0 else Curvature.UNKNOWN

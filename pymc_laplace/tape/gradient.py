@@ -1,0 +1,105 @@
+"""Reverse accumulation along the tape."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from pytensor.gradient import pullback
+from pytensor.graph.basic import Apply, Constant
+
+from pymc_laplace.tape.elementwise import add, is_elementwise, multiply
+from pymc_laplace.tape.lower import lower_any
+from pymc_laplace.tape.moves import broadcast, origins, reshape, scatter, sparse_map, transpose
+from pymc_laplace.tape.node import Node, ancestors, dependents, full
+from pymc_laplace.tape.partials import NO_DERIVATIVE, partial
+from pymc_laplace.tape.reductions import cumulative_sum, matmul_adjoint, sum_to
+
+
+class NoDerivativeError(Exception):
+    """PyTensor cannot differentiate an Op on the tape."""
+
+
+def adjoints(output: Node, inputs: Sequence[Node]) -> dict[Node, Node]:
+    """The derivative of `output`'s sum with respect to each node between it and the inputs."""
+    ordered = ancestors([output], inputs)
+    active = dependents(ordered, inputs, smooth=True)
+    pending: dict[Node, list[Node]] = defaultdict(list, {output: [full(output.shape, 1.0)]})
+    items: dict[Node, dict[int, Node]] = defaultdict(dict)
+    found, sources = {}, set(inputs)
+    for node in reversed(ordered):
+        if node in items:
+            flows = _through_opaque(node, items[node], active)
+        elif node in pending and node in active:
+            found[node] = adjoint = add(*pending.pop(node))
+            if node in sources or adjoint.uniform == 0:
+                continue
+            if node.kind == "item":
+                items[node.args[0]][node.data] = adjoint
+                continue
+            flows = _through(node, adjoint, active)
+        else:
+            continue
+        for arg, flow in flows:
+            pending[arg].append(flow)
+    return found
+
+
+def gradient(output: Node, inputs: Sequence[Node]) -> list[Node]:
+    found = adjoints(output, inputs)
+    return [found.get(node) or full(node.shape, 0.0) for node in inputs]
+
+
+def _through(node: Node, adjoint: Node, active: set[Node]) -> Iterator[tuple[Node, Node]]:
+    destinations = origins(node) if node.kind == "gather" else []
+    for slot, arg in enumerate(node.args):
+        if arg not in active:
+            continue
+        if is_elementwise(node):
+            yield arg, sum_to(multiply(adjoint, partial(node, slot)), arg.shape)
+        elif node.kind == "gather":
+            yield arg, scatter(adjoint, destinations[slot], arg.shape)
+        elif node.kind == "matmul":
+            yield arg, matmul_adjoint(node, slot, adjoint)
+        else:
+            yield arg, _transposed(node, arg, adjoint)
+
+
+def _transposed(node: Node, arg: Node, adjoint: Node) -> Node:
+    match node.kind:
+        case "reshape":
+            return reshape(adjoint, arg.shape)
+        case "transpose":
+            return transpose(adjoint, np.argsort(node.data).tolist())
+        case "broadcast":
+            return sum_to(adjoint, arg.shape)
+        case "sum":
+            return broadcast(adjoint, arg.shape)
+        case "sparse":
+            return sparse_map(node.data.T.tocsr(), adjoint, arg.shape)
+        case "cumsum":
+            return cumulative_sum(adjoint, node.data[0], not node.data[1])
+    raise NoDerivativeError(node.kind)
+
+
+def _through_opaque(node: Node, seeds: Mapping[int, Node], active: set[Node]) -> Iterator[tuple[Node, Node]]:
+    operands = node.data.operands
+    slots = tuple(slot for slot, x in enumerate(operands) if isinstance(x, Node) and x in active)
+    inputs, cotangents, results = _pullback(node.data.apply, tuple(seeds), slots)
+    known = dict(zip([*inputs, *cotangents], [*operands, *seeds.values()], strict=True))
+    for slot, result in zip(slots, results, strict=True):
+        yield operands[slot], broadcast(lower_any(result, known), operands[slot].shape)
+
+
+@lru_cache(maxsize=64)
+def _pullback(apply: Apply, outputs: tuple[int, ...], slots: tuple[int, ...]) -> tuple[list[Any], ...]:
+    inputs = [x if isinstance(x, Constant) and k not in slots else x.type() for k, x in enumerate(apply.inputs)]
+    made = apply.op.make_node(*inputs).outputs
+    chosen = [made[slot] for slot in outputs]
+    cotangents = [output.type() for output in chosen]
+    try:
+        results = pullback(chosen, [inputs[slot] for slot in slots], cotangents, disconnected_inputs="ignore")
+    except NO_DERIVATIVE as error:
+        raise NoDerivativeError(str(apply.op)) from error
+    return inputs, cotangents, results

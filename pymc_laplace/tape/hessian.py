@@ -1,0 +1,88 @@
+"""The Hessian of a sum of terms, as a list of entries at fixed places.
+
+By the chain rule it is Σ Jᵢᵀ diag(λ ∂ᵢ∂ⱼf) Jⱼ over the nonlinear nodes f, where λ is a node's adjoint and Jᵢ
+the Jacobian of its i-th argument. A term whose Jacobians have no compact form takes one Hessian-vector
+product for each of its parameters instead.
+"""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from pymc_laplace.arrays import Array, Shape
+from pymc_laplace.linalg.gram import Gram
+from pymc_laplace.tape.blocks import Block, consolidated
+from pymc_laplace.tape.elementwise import add, is_elementwise, multiply
+from pymc_laplace.tape.gradient import adjoints
+from pymc_laplace.tape.moves import broadcast, reshape
+from pymc_laplace.tape.node import Node, ancestors, dependents, operation
+from pymc_laplace.tape.partials import partial
+from pymc_laplace.tape.tangents import Bundle, Tangent, Tangents, product_shapes, reshaped
+
+
+@dataclass(frozen=True)
+class Entries:
+    """Entries of M, where the Hessian is M + Mᵀ."""
+
+    rows: Array
+    cols: Array
+    values: Node
+
+
+def is_transparent(term: Node, inputs: Sequence[Node]) -> bool:
+    ordered = ancestors([term])
+    smooth = _smooth_ancestors(term)
+    return not any(node.kind == "opaque" and node in smooth for node in dependents(ordered, inputs, smooth=True))
+
+
+def _smooth_ancestors(term: Node) -> set[Node]:
+    ordered = ancestors([term])
+    return set(ancestors([term], [node for node in ordered if node.dtype.kind != "f" or node.kind == "frozen"]))
+
+
+def structured_entries(output: Node, inputs: Sequence[Node], tangents: Tangents) -> list[Entries]:
+    weights: dict[tuple[Bundle, Bundle, Shape], list[Node]] = defaultdict(list)
+    rank: dict[Bundle, int] = {}
+    for node, adjoint in adjoints(output, inputs).items():
+        for left, right, weight in _curvatures(node, adjoint, tangents):
+            for (a, scale_a), (b, scale_b) in itertools.product(left.items(), right.items()):
+                if rank.setdefault(a, len(rank)) <= rank.setdefault(b, len(rank)):
+                    weights[a, b, weight.shape].append(multiply(weight, multiply(scale_a, scale_b)))
+    return [entries for (a, b, shape), parts in weights.items() for entries in _products(a, b, add(*parts), shape)]
+
+
+def _curvatures(node: Node, adjoint: Node, tangents: Tangents) -> Iterator[tuple[Tangent, Tangent, Node]]:
+    slots = [slot for slot, arg in enumerate(node.args) if arg in tangents.active]
+    if adjoint.uniform == 0 or not node.size:
+        return
+    if is_elementwise(node):
+        for i, j in itertools.product(slots, repeat=2):
+            weight = multiply(adjoint, partial(node, min(i, j), max(i, j)))
+            if weight.uniform != 0:
+                yield tangents[node.args[i]], tangents[node.args[j]], weight
+    elif node.kind == "matmul" and len(slots) == 2:
+        *shapes, product = product_shapes(node)
+        left, right = (reshaped(tangents[arg], arg.shape, shape) for arg, shape in zip(node.args, shapes, strict=True))
+        weight = broadcast(reshape(adjoint, (*node.shape[:-1], 1, node.shape[-1])), product)
+        yield from ((left, right, weight), (right, left, weight))
+
+
+def _products(left: Bundle, right: Bundle, weight: Node, shape: Shape) -> Iterator[Entries]:
+    if left == right:
+        for a, b in itertools.combinations_with_replacement(consolidated(left), 2):
+            yield _product(a, b, weight, shape, 0.5 if a is b else 1.0)
+    else:
+        for a, b in itertools.product(consolidated(left), consolidated(right)):
+            yield _product(a, b, weight, shape, 1.0)
+
+
+def _product(left: Block, right: Block, weight: Node, shape: Shape, share: float) -> Entries:
+    gram = Gram(left.cols, right.cols, shape)
+
+    def kernel(a: Array, b: Array, weights: Array) -> Array:
+        first = a[0]
+        return share * gram(first, first if a is b else b[0], weights[0, ...])[None]
+
+    args = (left.values, right.values, weight)
+    return Entries(gram.rows, gram.cols, operation("gram", kernel, args, gram.rows.shape, key=gram))

@@ -1,0 +1,121 @@
+"""The tape's one data type."""
+
+import itertools
+import math
+import weakref
+from collections.abc import Callable, Hashable, Iterable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from pymc_laplace.arrays import Array, Shape
+
+_serials = itertools.count()
+
+
+class Node:
+    """An input, a constant, or `kernel` applied to `args`. `shape` leaves out the batch axis."""
+
+    def __init__(
+        self,
+        kind: str,
+        shape: Shape,
+        dtype: Any = float,
+        args: tuple["Node", ...] = (),
+        kernel: Any = None,
+        data: Any = None,
+    ) -> None:
+        self.kind, self.shape, self.dtype = kind, tuple(shape), np.dtype(dtype)
+        self.args, self.kernel, self.data = args, kernel, data
+        self.size, self.ndim = math.prod(shape), len(shape)
+        self.is_constant = kind == "constant"
+        self.serial = next(_serials)
+        self.users: dict[Hashable, weakref.ref[Node]] = {}
+
+    @property
+    def value(self) -> Array:
+        """A constant's value, without the batch axis."""
+        return self.data[0, ...]
+
+    @cached_property
+    def uniform(self) -> float | None:
+        """The one number that fills a constant, if there is one."""
+        if not self.is_constant or self.size == 0 or self.dtype.kind not in "biuf":
+            return None
+        first = self.data.item(0)
+        if self.size == 1 or (self.data.item(-1) == first and (compact(self.data) == first).all()):
+            return first
+        return None
+
+    @cached_property
+    def key(self) -> Hashable:
+        return (self.uniform, self.shape, self.dtype.kind) if self.uniform is not None else self.serial
+
+
+def compact(array: Array) -> Array:
+    """Undo `np.broadcast_to`."""
+    return array[tuple(slice(1) if stride == 0 else slice(None) for stride in array.strides)]
+
+
+def constant(value: Any) -> Node:
+    value = np.asarray(value)
+    if value.dtype.kind == "f":
+        value = value.astype(float, copy=False)
+    return Node("constant", value.shape, value.dtype, data=value[None])
+
+
+def full(shape: Shape, value: float) -> Node:
+    return constant(np.full(shape, value) if math.prod(shape) == 1 else np.broadcast_to(value, shape))
+
+
+def placeholder(example: Array) -> Node:
+    """An input. Opaque Ops are run once on `example` to learn their output shapes."""
+    return Node("input", example.shape, example.dtype, data=example[None])
+
+
+def operation(
+    kind: str,
+    kernel: Callable[..., Any],
+    args: tuple[Node, ...],
+    shape: Shape,
+    dtype: Any = float,
+    data: Any = None,
+    key: Hashable = None,
+) -> Node:
+    """A new node: folded if its arguments are constant, and shared with an equal one that already exists."""
+    owner = next((arg for arg in args if not arg.is_constant), None) or max(args, key=lambda arg: arg.size)
+    signature = (kind, key, shape, *(arg.key for arg in args))
+    known = owner.users.get(signature)
+    node = known() if known else None
+    if node is None:
+        if owner.is_constant:
+            with np.errstate(all="ignore"):
+                node = constant(kernel(*(arg.data for arg in args))[0, ...])
+        else:
+            node = Node(kind, shape, dtype, args, kernel, data)
+        owner.users[signature] = weakref.ref(node)
+    return node
+
+
+def ancestors(outputs: Iterable[Node], stop: Iterable[Node] = ()) -> list[Node]:
+    """The outputs and all that they need, arguments first, without looking behind `stop`."""
+    found, stop = set(outputs), set(stop)
+    pending = list(found)
+    while pending:
+        node = pending.pop()
+        if node not in stop:
+            fresh = [arg for arg in node.args if arg not in found]
+            found.update(fresh)
+            pending.extend(fresh)
+    return sorted(found, key=lambda node: node.serial)
+
+
+def dependents(ordered: Iterable[Node], sources: Iterable[Node], smooth: bool = False) -> set[Node]:
+    """The sources and what depends on them; with `smooth`, only along paths that carry a derivative."""
+    found = set(sources)
+    for node in ordered:
+        blocked = smooth and (node.dtype.kind != "f" or node.kind == "frozen")
+        if not blocked and not found.isdisjoint(node.args):
+            found.add(node)
+    return found

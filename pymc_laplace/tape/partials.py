@@ -1,0 +1,92 @@
+"""First and second partial derivatives of elementwise nodes, from PyTensor's rules."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pytensor.scalar as ps
+import pytensor.tensor as pt
+from pytensor.gradient import NullTypeGradError
+from pytensor.graph.basic import Constant
+from pytensor.graph.traversal import toposort
+from pytensor.graph.utils import MethodNotDefined
+from pytensor.scalar.loop import ScalarLoop
+from pytensor.tensor.elemwise import Elemwise
+
+from pymc_laplace.tape.elementwise import add, apply, cast, multiply, subtract, switch
+from pymc_laplace.tape.node import Node, constant
+from pymc_laplace.tape.reductions import frozen
+
+NO_DERIVATIVE = (NullTypeGradError, NotImplementedError, MethodNotDefined)
+LINEAR = {"Add": (1.0, 1.0), "Sub": (1.0, -1.0), "Neg": (-1.0,)}
+_STENCIL = {-2: 1 / 12, -1: -8 / 12, 1: 8 / 12, 2: -1 / 12}
+_RELATIVE_STEP = 5e-4
+
+
+def guarded(node: Node) -> Node | None:
+    """The live branch of a switch whose other branch only marks a point as impossible."""
+    if node.kind != "Switch":
+        return None
+    for live, dead in (node.args[1:], node.args[:0:-1]):
+        if dead.uniform is not None and not np.isfinite(dead.uniform):
+            return live
+    return None
+
+
+def partial(node: Node, *slots: int) -> Node:
+    """The derivative with respect to the arguments in `slots`, one after the other."""
+    if node.kind in (*LINEAR, "Mul", "Switch") and len(slots) > 1:
+        return constant(float(node.kind == "Mul" and slots[0] != slots[1]))
+    if node.kind in LINEAR:
+        return constant(LINEAR[node.kind][slots[0]])
+    if node.kind == "Mul":
+        return node.args[1 - slots[0]]
+    if node.kind == "Switch":
+        if slots[0] and (live := guarded(node)):
+            return constant(float(live is node.args[slots[0]]))
+        return switch(node.args[0], slots[0] == 1, slots[0] == 2)
+    if node.kind == "Reciprocal":  # PyTensor's form squares the argument, which overflows sooner
+        return multiply(-1 if len(slots) == 1 else 2, *[node] * (len(slots) + 1))
+    return _derivative(node.data, list(node.args), slots)
+
+
+def _derivative(op: Any, args: list[Node], slots: tuple[int, ...]) -> Node:
+    rule = _rule(op, len(args), slots)
+    if rule is None:
+        return _differenced(op, args, slots)
+    inputs, steps, output = rule
+    known = dict(zip(inputs, args, strict=True))
+
+    def lookup(variable: Any) -> Node:
+        return cast(constant(variable.data), float) if isinstance(variable, Constant) else known[variable]
+
+    for step in steps:
+        known[step.out] = apply(step.op.scalar_op, *map(lookup, step.inputs))
+    return lookup(output)
+
+
+@cache
+def _rule(op: Any, arity: int, slots: tuple[int, ...]) -> tuple[list[Any], list[Any], Any] | None:
+    """PyTensor's derivative as a scalar graph; None where it has none, or only a loop that NumPy cannot batch."""
+    inputs = [pt.lscalar() if isinstance(op, ps.PolyGamma) and slot == 0 else pt.dscalar() for slot in range(arity)]
+    output = Elemwise(op)(*inputs)
+    try:
+        for slot in slots:
+            output = pt.grad(output, inputs[slot], disconnected_inputs="ignore")
+    except NO_DERIVATIVE:
+        return None
+    steps = list(toposort([output]))
+    plain = all(isinstance(step.op, Elemwise) and not isinstance(step.op.scalar_op, ScalarLoop) for step in steps)
+    return (inputs, steps, output) if plain else None
+
+
+def _differenced(op: Any, args: list[Node], slots: tuple[int, ...]) -> Node:
+    """Fourth-order differences of the next lower derivative."""
+    slot, *rest = sorted(slots, key=lambda slot: _rule(op, len(args), (slot,)) is not None)
+    size = apply(ps.abs, frozen(args[slot]))
+    step = frozen(multiply(_RELATIVE_STEP, switch(apply(ps.eq, size, 0), 1, size)))
+    terms = []
+    for offset, weight in _STENCIL.items():
+        moved = [*args[:slot], subtract(args[slot], multiply(-offset, step)), *args[slot + 1 :]]
+        terms.append(multiply(weight, _derivative(op, moved, tuple(rest)) if rest else apply(op, *moved)))
+    return apply(ps.true_div, add(*terms), step)

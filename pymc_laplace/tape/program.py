@@ -1,0 +1,105 @@
+"""Running a tape."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pymc_laplace.arrays import Array
+from pymc_laplace.tape.node import Node, ancestors, compact, dependents
+
+CACHED_ELEMENTS = 2**16
+"""Batches are cut so that the largest intermediate array has about this many elements."""
+MOST_ELEMENTS = 2**21
+STEP_COST = 1_000
+"""One NumPy call costs about as much as this many elements."""
+_SLOW = {"Exp": 2, "Log": 2, "Log1p": 3, "Sigmoid": 4, "Softplus": 5, "Pow": 8, "Erfc": 15, "GammaLn": 20, "Psi": 20}
+
+
+def absorbing_multiply(left: Array, right: Array) -> Array:
+    """A product in which zero wins over NaN and infinity, as a branch that was not taken requires."""
+    product = left * right
+    invalid = np.isnan(product)
+    if invalid.any():
+        product[invalid & ((left == 0) | (right == 0))] = 0
+    return product
+
+
+class Program:
+    """Computes `outputs` from `inputs`, which may be any nodes. Arrays carry a batch axis."""
+
+    def __init__(self, inputs: Sequence[Node], outputs: Sequence[Node]) -> None:
+        given = {node: slot for slot, node in enumerate(inputs)}
+        needed = [node for node in ancestors(outputs, inputs) if node not in given]
+        slots = given | {node: len(inputs) + slot for slot, node in enumerate(needed)}
+        self._nodes = [node for node in needed if node.kernel]
+        self._stored = [None if node.kernel else node.data for node in needed]
+        self._outputs = [slots[node] for node in outputs]
+        last_use = {arg: node for node in self._nodes for arg in node.args}
+        for node in outputs:
+            last_use.pop(node, None)
+        self._steps = [
+            (
+                node.kernel,
+                [slots[arg] for arg in node.args],
+                slots[node],
+                [slots[a] for a in node.args if last_use.get(a) is node],
+            )
+            for node in self._nodes
+        ]
+        self.is_absorbing = False
+
+    def absorb(self) -> None:
+        """Switch to `absorbing_multiply`, which is slower."""
+        self._steps = [(absorbing_multiply if step[0] is np.multiply else step[0], *step[1:]) for step in self._steps]
+        self.is_absorbing = True
+
+    def __call__(self, *arrays: Any) -> list[Array]:
+        with np.errstate(all="ignore"):
+            return self.run(arrays)
+
+    def safely(self, *arrays: Any) -> list[Array]:
+        """For derivatives at a point of finite density: a NaN there is a zero times an infinity."""
+        results = self(*arrays)
+        if self.is_absorbing or not any(np.isnan(compact(result)).any() for result in results):
+            return results
+        self.absorb()
+        return self(*arrays)
+
+    def run(self, arrays: Sequence[Any]) -> list[Array]:
+        values: list[Any] = [*arrays, *self._stored]
+        for kernel, args, slot, dead in self._steps:
+            values[slot] = kernel(*[values[arg] for arg in args])
+            for arg in dead:
+                values[arg] = None
+        return [values[slot] for slot in self._outputs]
+
+    @property
+    def cost(self) -> float:
+        """The work for one member of a large batch, in elementwise operations: about a nanosecond each."""
+        return float(sum(_elements(node) for node in self._nodes))
+
+    @property
+    def overhead(self) -> float:
+        """The work for a call, whatever its batch."""
+        return STEP_COST * sum(node.data.calls if node.kind == "opaque" else 1 for node in self._nodes)
+
+    def batch_length(self, batched: Sequence[Node] | None = None) -> int:
+        """Short enough to stay in cache, yet long enough to amortise calls and the reading of large matrices."""
+        varying = self._nodes if batched is None else dependents(self._nodes, batched)
+        largest = max((node.size for node in varying), default=1) + 1
+        matrices = [arg.size for node in self._nodes if node.kind == "matmul" for arg in node.args if arg.is_constant]
+        amortised = max(10 * self.overhead // (self.cost + 1), max(matrices, default=0) // largest)
+        return int(max(1, CACHED_ELEMENTS // largest, min(amortised, MOST_ELEMENTS // largest)))
+
+
+def _elements(node: Node) -> float:
+    if node.kind == "matmul":
+        return node.size * (1 + node.args[0].shape[-1] / 20)
+    if node.kind == "gram":
+        return node.args[2].size * (1 + node.args[0].shape[0] * node.args[1].shape[0] / 20)
+    if node.kind == "opaque":
+        return node.data.cost
+    if node.kind in ("reshape", "transpose", "broadcast", "item"):
+        return 0
+    return _SLOW.get(node.kind, 1) * max([node.size, *(arg.size for arg in node.args)])

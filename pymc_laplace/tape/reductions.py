@@ -1,0 +1,101 @@
+"""Sums and products along axes."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import pytensor.scalar as ps
+from scipy import sparse
+
+from pymc_laplace.arrays import Array, Shape
+from pymc_laplace.tape.elementwise import add, apply, cast, exp, log, multiply, negate, subtract, switch
+from pymc_laplace.tape.moves import broadcast, pad, reduce_axes, reshape, sparse_map, swap_last
+from pymc_laplace.tape.node import Node, full, operation
+
+_WIDE = 100
+
+
+def sum_axes(x: Node, axes: Sequence[int]) -> Node:
+    """The sum over `axes`, which stay with length 1."""
+    shape = tuple(1 if axis in axes else length for axis, length in enumerate(x.shape))
+    if x.size == 0:
+        return full(shape, 0.0)
+    if x.kind == "broadcast":
+        repeats = math.prod(x.shape[axis] for axis in axes if x.args[0].shape[axis] == 1)
+        return broadcast(multiply(repeats, sum_axes(x.args[0], axes)), shape)
+    if x.kind == "Neg":
+        return negate(sum_axes(x.args[0], axes))
+    return reduce_axes("sum", np.add.reduce, cast(x, float), axes, float)
+
+
+def total(x: Node) -> Node:
+    return reshape(sum_axes(x, range(x.ndim)), ())
+
+
+def sum_to(x: Node, shape: Shape) -> Node:
+    """The adjoint of broadcasting from `shape`."""
+    return sum_axes(x, [axis for axis, length in enumerate(shape) if length == 1])
+
+
+def frozen(x: Node) -> Node:
+    """An offset that cancels analytically, so it needs no derivative; 0 where it is not finite."""
+    return operation("frozen", lambda array: np.where(np.isfinite(array), array, 0.0), (x,), x.shape)
+
+
+def maximum(x: Node, axes: Sequence[int]) -> Node:
+    """As the mean of the largest elements, which makes it differentiable."""
+    x = cast(x, float)
+    peak = reduce_axes("peak", np.maximum.reduce, x, axes, float)
+    is_largest = apply(ps.eq, x, peak)
+    return apply(ps.true_div, sum_axes(switch(is_largest, x, 0), axes), sum_axes(is_largest, axes))
+
+
+def log_sum_exp(x: Node, axes: Sequence[int]) -> Node:
+    peak = frozen(reduce_axes("peak", np.maximum.reduce, x, axes, float))
+    return add(peak, log(sum_axes(exp(subtract(x, peak)), axes)))
+
+
+def matmul(left: Node, right: Node) -> Node:
+    """`np.matmul` of arguments with at least two axes."""
+    ndim = max(left.ndim, right.ndim)
+    left, right = pad(cast(left, float), ndim), pad(cast(right, float), ndim)
+    if left.shape[-1] != right.shape[-2]:
+        raise ValueError(f"a matrix product joins axes of lengths {right.shape[-2]} and {left.shape[-1]}")
+    if left.shape[-1] == 1:
+        return multiply(left, right)
+    shape = (*np.broadcast_shapes(left.shape[:-2], right.shape[:-2]), left.shape[-2], right.shape[-1])
+    if left.uniform == 0 or right.uniform == 0 or left.size * right.size == 0:
+        return full(shape, 0.0)
+    if left.size == left.shape[-1] and right.size == math.prod(right.shape[-2:]) and _is_mostly_zero(right):
+        return sparse_map(sparse.csr_array(right.value.reshape(right.shape[-2:]).T), left, shape)
+    return operation("matmul", _matmul, (left, right), shape)
+
+
+def _is_mostly_zero(matrix: Node) -> bool:
+    """Whether this is a large constant with few entries in each row, such as dummy variables or an adjacency."""
+    if not matrix.is_constant or matrix.shape[-2] < _WIDE:
+        return False
+    parts = (matrix.value[..., :10], matrix.value)
+    return all(np.count_nonzero(part, axis=-2).max() < 0.1 * matrix.shape[-2] for part in parts)
+
+
+def _matmul(left: Array, right: Array) -> Array:
+    """One BLAS call wherever either side is a single matrix."""
+    if right.size == right.shape[-2] * right.shape[-1]:
+        product = left.reshape(-1, left.shape[-1]) @ right.reshape(right.shape[-2:])
+        return product.reshape(*left.shape[:-1], right.shape[-1])
+    if left.size == left.shape[-2] * left.shape[-1] and right.shape[-1] == 1:
+        return _matmul(right.mT, left.mT).mT
+    return left @ right
+
+
+def matmul_adjoint(node: Node, slot: int, adjoint: Node) -> Node:
+    left, right = node.args
+    product = matmul(adjoint, swap_last(right)) if slot == 0 else matmul(swap_last(left), adjoint)
+    return sum_to(product, node.args[slot].shape)
+
+
+def cumulative_sum(x: Node, axis: int, backwards: bool = False) -> Node:
+    flip = (slice(None),) * (axis + 1) + (slice(None, None, -1 if backwards else 1),)
+    data = (axis, backwards)
+    return operation("cumsum", lambda array: array[flip].cumsum(axis + 1)[flip], (x,), x.shape, x.dtype, data, data)

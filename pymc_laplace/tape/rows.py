@@ -1,0 +1,134 @@
+"""A term of the log density as Σₙ f(ηₙ): an elementwise function of a few predictors that are affine in the inputs."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+import pytensor.scalar as ps
+
+from pymc_laplace.arrays import Array
+from pymc_laplace.tape.elementwise import add, apply, cast, is_check, is_elementwise, multiply, negate, switch
+from pymc_laplace.tape.moves import (
+    MOVES,
+    SHORT_AXIS,
+    broadcast,
+    element_ids,
+    fingerprint,
+    gather,
+    origins,
+    reshape,
+    slices_along,
+)
+from pymc_laplace.tape.node import Node, constant, placeholder
+from pymc_laplace.tape.reductions import frozen
+
+MOST_PREDICTORS = 3
+
+
+class NotRowwiseError(Exception):
+    """The term couples its rows, or each row has too many predictors."""
+
+
+@dataclass
+class Predictor:
+    """Row n's predictor is element `index[n]` of `source`; -1 marks rows that do not use it."""
+
+    source: Node
+    index: Array
+    stand_in: Node
+
+
+@dataclass
+class Rows:
+    """`output` is elementwise in the predictors' stand-ins."""
+
+    degrees: dict[Node, int]
+    predictors: list[Predictor] = field(default_factory=list)
+    output: Node = field(init=False)
+    _seen: dict[Hashable, Node] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, term: Node, degrees: dict[Node, int]) -> "Rows":
+        rows = cls(degrees)
+        try:
+            rows.output = broadcast(rows._at(term, np.arange(term.size)), (term.size,))
+        except RecursionError as error:
+            raise NotRowwiseError from error
+        rows._seen.clear()
+        return rows
+
+    def _at(self, node: Node, index: Array) -> Node:
+        if node not in self.degrees:
+            return reshape(node, (1,)) if node.size == 1 else gather([node], np.maximum(index, 0))
+        key = node, fingerprint(index)
+        if key not in self._seen:
+            self._seen[key] = self._expand(node, index)
+        return self._seen[key]
+
+    def _expand(self, node: Node, index: Array) -> Node:
+        is_wrapper = (is_elementwise(node) or node.kind in MOVES) and sum(arg in self.degrees for arg in node.args) == 1
+        if is_check(node):
+            return self._at(node.args[1], _broadcast_index(node, node.args[1], index))
+        if self.degrees[node] == 1 and not is_wrapper:
+            return self._predictor(node, index)
+        if is_elementwise(node):
+            return apply(node.data, *(self._at(arg, _broadcast_index(node, arg, index)) for arg in node.args))
+        if node.kind in MOVES:
+            return self._move(node, index)
+        if node.kind in ("frozen", "cast"):
+            inner = self._at(node.args[0], index)
+            return frozen(inner) if node.kind == "frozen" else cast(inner, node.dtype)
+        if node.kind in ("sum", "peak") and node.args[0].size <= SHORT_AXIS * node.size:
+            ids = slices_along(node.args[0].shape, node.data)
+            parts = [self._at(node.args[0], _follow(origin, index)) for origin in ids]
+            return add(*parts) if node.kind == "sum" else apply(ps.maximum, *parts)
+        raise NotRowwiseError
+
+    def _move(self, node: Node, index: Array) -> Node:
+        result = None
+        for arg, origin in zip(node.args, origins(node), strict=True):
+            picked = _follow(origin, index)
+            if picked.max() >= 0:
+                part = self._at(arg, picked)
+                result = part if result is None else switch(constant(picked >= 0), part, result)
+        return result or constant(0.0)
+
+    def _predictor(self, source: Node, index: Array) -> Node:
+        for known in self.predictors:
+            if known.source is source and ((known.index == index) | (known.index < 0) | (index < 0)).all():
+                known.index = np.maximum(known.index, index)
+                return known.stand_in
+        if len(self.predictors) == MOST_PREDICTORS:
+            raise NotRowwiseError
+        self.predictors.append(Predictor(source, index, placeholder(np.broadcast_to(0.0, index.shape))))
+        return self.predictors[-1].stand_in
+
+
+def _follow(origin: Array, index: Array) -> Array:
+    return np.where(index < 0, -1, origin.take(index))
+
+
+def _broadcast_index(node: Node, arg: Node, index: Array) -> Array:
+    if arg.shape == node.shape or arg.size == 1:
+        return index if arg.size > 1 else np.minimum(index, 0)
+    return _follow(np.broadcast_to(element_ids(arg.shape), node.shape), index)
+
+
+def summands(term: Node, degrees: dict[Node, int]) -> Iterator[Node]:
+    """Arrays whose elements add up to the term's, with sums over rows undone."""
+    args = term.args
+    if degrees.get(term, 0) <= 2:
+        yield term
+    elif term.kind == "reshape" or (term.kind == "sum" and term.size == 1):
+        yield from summands(args[0], degrees)
+    elif is_check(term) and args[1].size == term.size:
+        yield from summands(args[1], degrees)
+    elif term.size == 1 and term.kind in ("Add", "Sub", "Neg"):
+        for slot, arg in enumerate(args):
+            is_negated = term.kind == "Neg" or (term.kind == "Sub" and slot == 1)
+            yield from (negate(part) if is_negated else part for part in summands(arg, degrees))
+    elif term.size == 1 and term.kind == "Mul" and not all(arg in degrees for arg in args):
+        fixed, varying = sorted(args, key=lambda arg: arg in degrees)
+        yield from (multiply(reshape(fixed, ()), part) for part in summands(varying, degrees))
+    else:
+        yield term
