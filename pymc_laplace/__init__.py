@@ -1,6 +1,8 @@
 """Fast, self-checking Laplace approximations and model evidence for PyMC."""
 
+from pymc_laplace.comparison import compare
 from pymc_laplace.errors import LaplaceError, LaplaceWarning
 from pymc_laplace.fit import Laplace, fit_laplace
+from pymc_laplace.validation import validate
 
-__all__ = ["Laplace", "LaplaceError", "LaplaceWarning", "fit_laplace"]
+__all__ = ["Laplace", "LaplaceError", "LaplaceWarning", "compare", "fit_laplace", "validate"]

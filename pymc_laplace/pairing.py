@@ -1,0 +1,90 @@
+"""The draws of a fit and of a reference run, matched scalar by scalar."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pymc_laplace.arrays import Array
+from pymc_laplace.datasets import SAMPLE_DIMS, plain_labels
+from pymc_laplace.errors import quoted
+from pymc_laplace.fingerprint import laplace_group, stored_fingerprint
+from pymc_laplace.options import names_among
+from pymc_laplace.relabelling import Draws, component_count, in_one_labelling
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Draws of shape (chains, draws, scalars), and the variables wanted that a run lacks."""
+
+    labels: list[str]
+    fit: Array
+    reference: Array
+    skipped: list[str]
+
+
+def wanted_names(idata: xr.DataTree, var_names: Sequence[str] | None) -> list[str]:
+    """By default the free variables or, if the fit stored none of them, what it did store."""
+    free, stored = list(stored_fingerprint(idata)["variables"]), list(map(str, _posterior(idata, "idata").data_vars))
+    if var_names is not None:
+        return names_among("var_names", var_names, stored)
+    return free if set(free) & set(stored) else stored
+
+
+def paired_draws(idata: xr.DataTree, reference: Any, var_names: Sequence[str] | None) -> Pairs:
+    wanted = wanted_names(idata, var_names)
+    ours, theirs = _posterior(idata, "idata"), _posterior(reference, "reference")
+    _require_same_observations(idata, reference)
+    names = [name for name in wanted if name in ours and name in theirs]
+    if not names:
+        raise ValueError(f"There is nothing to compare: `reference` has no draws of {quoted(wanted) or 'no names'}.")
+    fit: Draws = {name: ours[name].to_numpy() for name in names}
+    other: Draws = {name: _matched(ours[name], theirs[name]) for name in names}
+    if (count := component_count(laplace_group(idata))) > 1:
+        fit, other = in_one_labelling(fit, other, count)
+    labels = [label for name in names for label in _labels(ours[name])]
+    return Pairs(labels, _flat(fit), _flat(other), [name for name in wanted if name not in names])
+
+
+def _posterior(run: Any, argument: str) -> xr.Dataset:
+    if not isinstance(run, xr.DataTree) or "posterior" not in run.children:
+        raise TypeError(f"`{argument}` must be a DataTree with a `posterior` group, as `pm.sample` returns.")
+    return run["posterior"].to_dataset().transpose(*SAMPLE_DIMS, ...)
+
+
+def _require_same_observations(idata: xr.DataTree, reference: xr.DataTree) -> None:
+    if "observed_data" not in idata.children or "observed_data" not in reference.children:
+        return
+    ours, theirs = idata["observed_data"].data_vars, reference["observed_data"].data_vars
+    shared = [str(name) for name in ours if name in theirs]
+    if differing := [name for name in shared if not np.array_equal(np.ravel(ours[name]), np.ravel(theirs[name]), True)]:
+        raise ValueError(f"`reference` belongs to another model: {quoted(differing)} differ in their observed values.")
+
+
+def _matched(ours: xr.DataArray, theirs: xr.DataArray) -> Array:
+    """The reference's values, with each axis in the order of the fit's labels where it has the same ones."""
+    if ours.shape[2:] != theirs.shape[2:]:
+        raise ValueError(
+            f"`reference` belongs to another model: `{ours.name}` has shape {theirs.shape[2:]} there, "
+            f"and {ours.shape[2:]} in `idata`."
+        )
+    for dim, labels, their_labels in zip(theirs.dims[2:], _axis_labels(ours), _axis_labels(theirs), strict=True):
+        if labels != their_labels and sorted(set(labels)) == sorted(their_labels):
+            theirs = theirs.isel({dim: [their_labels.index(label) for label in labels]})
+    return theirs.to_numpy()
+
+
+def _axis_labels(draws: xr.DataArray) -> list[list[str]]:
+    return [list(map(str, plain_labels(list(draws.get_index(dim))))) for dim in draws.dims[2:]]
+
+
+def _labels(draws: xr.DataArray) -> list[str]:
+    positions = itertools.product(*_axis_labels(draws))
+    return [f"{draws.name}[{', '.join(position)}]" if position else str(draws.name) for position in positions]
+
+
+def _flat(run: Draws) -> Array:
+    return np.concatenate([draws.reshape(*draws.shape[:2], -1) for draws in run.values()], axis=-1, dtype=float)
