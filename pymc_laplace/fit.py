@@ -18,10 +18,10 @@ from pymc_laplace.density.compiled import CompiledDensity, compile_density
 from pymc_laplace.density.density import Density
 from pymc_laplace.density.graphs import ModelGraphs
 from pymc_laplace.density.labels import parameter_labels
-from pymc_laplace.density.space import Function, Space
+from pymc_laplace.density.space import Space
 from pymc_laplace.density.start import valid_start
 from pymc_laplace.ladder import Ladder
-from pymc_laplace.memory import require_memory
+from pymc_laplace.memory import keep_freed_memory, require_memory
 from pymc_laplace.normaliser import log_prior_mass
 from pymc_laplace.options import Fallback, Method, Options, Seed, generator, initial_values, names_among, resolve_model
 from pymc_laplace.result import build_result
@@ -210,6 +210,7 @@ class Laplace:
         rng: np.random.Generator,
         sampler_arguments: dict[str, Any],
     ) -> xr.DataTree:
+        keep_freed_memory()
         bound, count = self._bound, options.draws * options.chains
         start = valid_start(bound, self._start(initvals, rng), rng)
         outputs = bound.outputs(options.var_names)
@@ -225,7 +226,7 @@ class Laplace:
         fit = ladder.run(sampler_arguments)
         progress.stage("Mapping the draws back")
         draws = fit.draws if fit.draws.shape[1] == len(wanted) else fit.draws[:, wanted]
-        posterior = dict(zip(options.var_names, Function(needed, outputs, bound.noise)(draws, rng), strict=True))
+        posterior = dict(zip(options.var_names, needed.evaluate(outputs, draws, bound.noise, rng), strict=True))
         self._last_mode = (
             fit.centre if fit.centre is not None or not (ladder.peak and ladder.peak.is_maximum) else ladder.peak.point
         )

@@ -3,6 +3,7 @@
 import contextlib
 import sys
 
+import numpy as np
 import psutil
 
 from pymc_laplace.errors import LaplaceError
@@ -23,6 +24,11 @@ def free_bytes() -> int:
         with contextlib.suppress(OSError, ValueError), open("/sys/fs/cgroup/memory.max") as limit:
             free = min(free, int(limit.read()) - process.memory_info().rss)
     return free
+
+
+def keep_freed_memory() -> None:
+    """Once glibc has freed a block this large it reuses smaller ones, which halves the time of array arithmetic."""
+    np.empty(2**25 - 2**16, np.uint8)
 
 
 def require_memory(numbers: float, what: str, remedy: str) -> None:

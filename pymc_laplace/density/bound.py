@@ -74,7 +74,7 @@ class BoundModel:
         """Draws from the prior. Coordinates that cannot be drawn are NaN."""
         try:
             points = flatten(self._evaluate(self.graphs.prior_draw, count, rng))
-        except (LaplaceError, NotImplementedError, ValueError):  # the points are only extra starts
+        except (LaplaceError, NotImplementedError, OverflowError, ValueError):  # the points are only extra starts
             return np.full((count, self.space.size), np.nan)
         return np.broadcast_to(
             np.where(np.ptp(np.nan_to_num(points), axis=0) > 0, points, np.nan), (count, self.space.size)

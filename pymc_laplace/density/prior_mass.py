@@ -49,13 +49,19 @@ def _is_exchangeable(rv: Any) -> bool:
 def _dropped_constant(bound: BoundModel, variable: Variable) -> float | None:
     node, kind = variable.rv.owner, type(variable.rv.owner.op).__name__
     if kind == "CARRV":
-        neighbours = bound.lower(node.op.dist_params(node)[1].sum(axis=-1), variable.name).value.ravel()
+        neighbours = bound.lower(_dense(node.inputs[3]).sum(axis=-1), variable.name).value.ravel()
         return variable.size / len(neighbours) * 0.5 * float(np.log(2 * np.pi / neighbours).sum())
     if kind == "_LKJCholeskyCovRV":
-        return _lkj_excess(bound, variable, *node.inputs[1:3])
+        n, eta, sd = node.inputs[-3:]
+        is_positive = getattr(_default_transform(sd.owner.op, sd), "name", "") == "log"
+        return _lkj_excess(bound, variable, n, eta) if is_positive else None
     if kind == "LKJCorrRV":
         return None
     return 0.0
+
+
+def _dense(matrix: Any) -> Any:
+    return matrix.toarray() if hasattr(matrix.type, "format") else matrix
 
 
 def _lkj_excess(bound: BoundModel, variable: Variable, n: Any, eta: Any) -> float:

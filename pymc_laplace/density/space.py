@@ -48,6 +48,13 @@ class Space:
         parts = (points[:, span].reshape(len(points), *variable.shape) for variable, span in self.spans.items())
         return [np.ascontiguousarray(flip(part)) for part in parts]
 
+    def evaluate(self, outputs: Sequence[Node], points: Array, noise: Node, rng: np.random.Generator) -> list[Array]:
+        """As a `Function`, but an output that is one of the variables is a view of `points`."""
+        views = {v.node: points[:, span].reshape(len(points), *v.shape) for v, span in self.spans.items()}
+        own = [views.pop(node, None) for node in outputs]
+        computed = iter(Function(self, [node for node, view in zip(outputs, own, strict=True) if view is None], noise)(points, rng))
+        return [next(computed) if view is None else view for view in own]
+
     def coordinates(self, variables: Iterable[Variable]) -> Array:
         spans = [self.spans[variable] for variable in variables]
         return np.concatenate([np.arange(span.start, span.stop) for span in spans] or [np.zeros(0, int)])
@@ -78,7 +85,7 @@ class Function:
 
     def __call__(self, points: Array, rng: np.random.Generator | None = None) -> list[Array]:
         results = [np.empty((len(points), *node.shape[::-1]), node.dtype) for node in self._outputs]
-        for block in blocks(len(points), self._length):
+        for block in blocks(len(points) if results else 0, self._length):
             noise = [np.full(block.stop - block.start, rng)] if rng else []
             for result, array in zip(results, self.program(*self._space.split(points[block]), *noise), strict=True):
                 result[block] = flip(array)

@@ -5,22 +5,36 @@ from functools import cached_property
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import blas, lapack
+from scipy.linalg import lapack
 
-from pymc_laplace.arrays import Array
+from pymc_laplace.arrays import Array, blocks
 from pymc_laplace.linalg.base import SINGULAR, Factor
+
+_BLOCK = 96
 
 
 class DenseFactor(Factor):
-    """F = L⁻ᵀ, where H = L Lᵀ."""
+    """F = L⁻ᵀ, where H = L Lᵀ.
+
+    NumPy and SciPy each bring a pool of BLAS threads, and alternating between the two is many times slower than
+    either. So all large products go through NumPy, whose lack of a triangular solve a block substitution fills.
+    """
 
     def __init__(self, lower: Array) -> None:
         self.lower, self.size = lower, len(lower)
         self.log_det = 2 * float(np.log(lower.diagonal()).sum())
 
     @cached_property
+    def _blocks(self) -> list[tuple[slice, Array]]:
+        return [(span, lapack.dtrtri(self.lower[span, span], lower=True)[0]) for span in blocks(self.size, _BLOCK)]
+
+    @cached_property
     def _inverse(self) -> Array:
-        return lapack.dtrtri(self.lower, lower=True)[0]
+        inverse = np.zeros_like(self.lower)
+        for span, corner in self._blocks:
+            inverse[span, span] = corner
+            inverse[span, : span.start] = -corner @ (self.lower[span, : span.start] @ inverse[: span.start, : span.start])
+        return inverse
 
     @cached_property
     def covariance(self) -> Array:
@@ -31,31 +45,32 @@ class DenseFactor(Factor):
         return np.einsum("ij,ij->j", self._inverse, self._inverse)
 
     def root(self, noise: Array) -> Array:
-        return self._solve(noise, transposed=True) if self._by_substitution(noise) else noise @ self._inverse
+        if self.size <= _BLOCK:
+            return noise @ self._blocks[0][1]
+        result = np.empty_like(noise)
+        for span, corner in reversed(self._blocks):
+            result[:, span] = (noise[:, span] - result[:, span.stop :] @ self.lower[span.stop :, span]) @ corner
+        return result
 
     def whiten(self, gradients: Array) -> Array:
-        return (
-            self._solve(gradients, transposed=False)
-            if self._by_substitution(gradients)
-            else gradients @ self._inverse.T
-        )
-
-    def _by_substitution(self, rows: Array) -> bool:
-        return len(rows) == 1 or self.size > 500
-
-    def _solve(self, rows: Array, transposed: bool) -> Array:
-        if len(rows) == 1:
-            return blas.dtrsv(self.lower, rows[0], lower=True, trans=transposed)[None]
-        return blas.dtrsm(1.0, self.lower, rows.T, lower=True, trans_a=transposed).T
+        if self.size <= _BLOCK:
+            return gradients @ self._blocks[0][1].T
+        result = np.empty_like(gradients)
+        for span, corner in self._blocks:
+            result[:, span] = (gradients[:, span] - result[:, : span.start] @ self.lower[span, : span.start].T) @ corner.T
+        return result
 
     def entries(self, rows: Array, cols: Array) -> Array:
         return self.covariance[rows, cols]
 
 
 def cholesky(matrix: Array) -> DenseFactor | None:
-    """None unless `matrix` is positive definite."""
-    lower, failure = lapack.dpotrf(matrix.T, lower=True)
-    return None if failure or not (lower.diagonal() ** 2 > SINGULAR * matrix.diagonal()).all() else DenseFactor(lower)
+    """None unless the symmetric `matrix` is positive definite."""
+    try:
+        lower = np.linalg.cholesky(matrix.T if matrix.flags.c_contiguous else matrix)
+    except np.linalg.LinAlgError:
+        return None
+    return DenseFactor(lower) if (lower.diagonal() ** 2 > SINGULAR * matrix.diagonal()).all() else None
 
 
 @dataclass(frozen=True)

@@ -67,7 +67,7 @@ class SchurAnalysis:
         if self._is_dense:
             coupling = coupling.toarray()
         product = coupling.T @ coupling
-        complement = product if self._is_dense else product.toarray()
+        complement = product if self._is_dense else product.T.tocsr().toarray()
         complement *= -1
         complement[self._c_at] += data[self._c]
         complement[self._c_at[::-1]] = complement[self._c_at]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
 from pymc_laplace.arrays import Array
 from pymc_laplace.linalg.base import SINGULAR, Factor
@@ -74,7 +74,7 @@ def _updated(base: Factor, basis: Array, core: Array) -> Factor | None:
     if not np.isfinite(core).all():
         return None
     orthogonal, triangle = np.linalg.qr(base.whiten(basis).T)
-    stretch, rotation = linalg.eigh(np.eye(len(triangle)) + triangle @ core @ triangle.T)
+    stretch, rotation = np.linalg.eigh(np.eye(len(triangle)) + triangle @ core @ triangle.T)
     return LowRankFactor(base, (orthogonal @ rotation).T, stretch) if stretch[0] > 100 * SINGULAR else None
 
 

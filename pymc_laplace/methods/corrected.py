@@ -40,6 +40,8 @@ def looks_exact(found: Probe, log_normalizer: float) -> bool:
 
 def recentred(target: Target, found: Probe, rng: np.random.Generator) -> Probe:
     """Correct the Gaussian until its first-order errors are small, with more draws as their noise starts to matter."""
+    if found.is_valid and np.abs(found.shift).max() < 0.1 and found.roughness.max() < 1e-3:
+        return found.shifted()
     best = found
     for _ in range(_MOST_CORRECTIONS):
         if not found.is_valid:

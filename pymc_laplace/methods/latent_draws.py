@@ -3,6 +3,7 @@
 The mean, sd and skewness are interpolated between nodes. The correlations are those of the nearest node.
 """
 
+import itertools
 from collections.abc import Callable
 
 import numpy as np
@@ -14,7 +15,7 @@ from pymc_laplace.methods.gaussian import LOG_2PI
 from pymc_laplace.methods.inner import Node
 from pymc_laplace.methods.surrogate import Surrogate
 
-_BLOCK_ELEMENTS, _FEWEST_ROWS = 2**17, 64
+_BLOCK_ELEMENTS, _FEWEST_ROWS = 2**16, 32
 _ALIKE = 0.1
 """Nodes whose sds differ by less than this share one factorisation."""
 _FEW_WANTED = 200
@@ -53,6 +54,7 @@ class LatentDraws:
         logq, moments = np.zeros(len(points)), self._moments(own)
         if not len(own):
             return logq
+        runs = _runs(columns)
         weights, nearest = np.ones((len(points), 1)), np.zeros(len(points), int)
         if self._surrogate:
             weights = self._surrogate.interpolator(self._nodes, np.eye(len(self._nodes)))(hyper)
@@ -63,10 +65,17 @@ class LatentDraws:
             for block in blocks(len(members), max(_FEWEST_ROWS, _BLOCK_ELEMENTS // width)):
                 rows, noise = members[block], rng.standard_normal((block.stop - block.start, width))
                 values, log_slope = _shaped(draw(noise), anchor.sd[own], *moments(weights[rows]))
-                points[rows[:, None], columns] = values
+                for source, destination in runs:
+                    points[rows, destination] = values[:, source]
                 logq[rows] = log_peak - 0.5 * np.einsum("ij,ij->i", noise, noise) - log_slope
             progress.advance(index + 1, len(self._anchors))
         return logq
+
+
+def _runs(columns: Array) -> list[tuple[slice, slice]]:
+    """Each run of consecutive columns, as a slice of `columns` and as the slice that it names."""
+    ends = [0, *np.flatnonzero(np.diff(columns) != 1) + 1, len(columns)]
+    return [(slice(a, b), slice(columns[a], columns[b - 1] + 1)) for a, b in itertools.pairwise(ends)]
 
 
 def _sampler(anchor: Node, own: Array) -> tuple[Callable[[Array], Array], int, float]:

@@ -1,15 +1,20 @@
 """A safeguarded Newton search for a maximum. No step or stopping rule depends on the parameters' units."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from enum import Enum
+from functools import partial
 
 import numpy as np
-from scipy import linalg
 
 from pymc_laplace import progress
 from pymc_laplace.arrays import Array
 from pymc_laplace.linalg.base import Factor, Precision
 from pymc_laplace.methods.target import Smooth
+
+type State = tuple[Array, float, Array]
+"""A point, with its log density and gradient."""
+type History = list[tuple[Array, Array, Array]]
 
 MOST_STEPS = 200
 TOLERANCE = 1e-12
@@ -17,6 +22,7 @@ TOLERANCE = 1e-12
 _ROUNDING = 1e-5
 """A decrement that counts as converged once rounding prevents any gain."""
 _DENSE_SPECTRUM = 600
+_MANY_PARAMETERS, _MOST_COASTING = 30, 14
 _FLAT = 1e-11
 _FAR = 12.0
 """A search that fails after moving this far has run off: on the log scale, by a factor of 10⁵."""
@@ -65,7 +71,8 @@ def climb(target: Smooth, start: Array, tolerance: float = TOLERANCE, most_steps
             better = None if factor and decrement < tolerance else _advance(target, point, logp, slope, step, factor)
             if better is None:
                 return _conclude(target, end, decrement < max(tolerance, _ROUNDING) and bool(is_finite.all()), path)
-            point, logp, slope = better
+            is_worth_reusing = factor is not None and len(point) >= _MANY_PARAMETERS and decrement > _ROUNDING
+            point, logp, slope = _coast(target, factor, point, slope, better) if factor and is_worth_reusing else better
             path.append(point)
         return _conclude(target, end, False, path)
 
@@ -77,7 +84,7 @@ def _evaluate(target: Smooth, point: Array) -> tuple[float, Array]:
 
 def _advance(
     target: Smooth, point: Array, logp: float, slope: Array, step: Array, factor: Factor | None
-) -> tuple[Array, float, Array] | None:
+) -> State | None:
     """A better point along `step`, with its density and gradient; None if there is none."""
     gain, noise = float(slope @ step), 1e-13 * (1 + abs(logp))
     value, new_slope = _evaluate(target, point + step)
@@ -93,6 +100,43 @@ def _advance(
         if further[0] > logp:
             return point + length * step, *further
     return (point + step, value, new_slope) if is_good else None
+
+
+def _coast(target: Smooth, factor: Factor, last: Array, last_slope: Array, state: State) -> State:
+    """Quasi-Newton steps with an old factor, for as long as they converge fast: a new Hessian costs many gradients."""
+    history, previous = [], np.inf
+    for _ in range(_MOST_COASTING):
+        point, logp, slope = state
+        moved, change = point - last, last_slope - slope
+        if not moved @ change > 0:
+            break
+        history.append((moved[None], change[None], np.array([1 / (moved @ change)])))
+        scale = (moved @ change) / (change @ factor.solve(change))
+        step = quasi_newton_step(slope[None], history, partial(_scaled_solve, factor, scale))[0]
+        decrement = float(slope @ step)
+        if not TOLERANCE / 100 < decrement < 0.5 * previous:
+            break
+        value, new_slope = _evaluate(target, point + step)
+        if not value > logp - 1e-12 * abs(logp):
+            break
+        last, last_slope, previous, state = point, slope, decrement, (point + step, value, new_slope)
+    return state
+
+
+def _scaled_solve(factor: Factor, scale: float, slopes: Array) -> Array:
+    return scale * factor.solve(slopes)
+
+
+def quasi_newton_step(slopes: Array, history: History, solve: Callable[[Array], Array]) -> Array:
+    """L-BFGS's two loops, for each row. `history` holds steps, the falls of the gradient, and 1 / their product."""
+    step, shares = slopes.copy(), []
+    for moved, change, inverse in reversed(history):
+        shares.append(inverse * (moved * step).sum(axis=1))
+        step -= shares[-1][:, None] * change
+    step = solve(step)
+    for (moved, change, inverse), share in zip(history, reversed(shares), strict=True):
+        step += (share - inverse * (change * step).sum(axis=1))[:, None] * moved
+    return np.nan_to_num(step, posinf=0, neginf=0)
 
 
 def _extend(target: Smooth, point: Array, step: Array, value: float) -> float:
@@ -121,7 +165,7 @@ def _scales(precision: Precision) -> Array:
 def _spectrum(precision: Precision) -> tuple[Array, Array]:
     """The eigenvalues and vectors of the precision with a unit diagonal."""
     scale = _scales(precision)
-    return linalg.eigh(np.nan_to_num(precision.dense() / scale / scale[:, None]))
+    return np.linalg.eigh(np.nan_to_num(precision.dense() / scale / scale[:, None]))
 
 
 def _safe_step(precision: Precision, slope: Array) -> Array:
@@ -174,7 +218,7 @@ def _conclude(target: Smooth, end: Climb, is_stationary: bool, path: list[Array]
         return end.ended(Ending.FLAT, flat[:, 0] / scale, blame)
     # On a plateau the decrement vanishes too. Beyond a true maximum the density falls within an sd or so.
     length = np.sqrt(abs(end.direction @ end.precision.times(end.direction)))
-    if len(path) > 3 and length > 0:
+    if len(path) > 1 and length > 0:
         onward = end.direction / length
         if target.logp(end.point + np.array([[0.01], [1]]) * onward).max() > end.logp - 1e-9:
             return end.ended(Ending.RISING, onward, onward / np.sqrt(end.factor.variances))

@@ -1,12 +1,13 @@
 """The search for other modes: many starts climb at once, and each stops on reaching a known basin."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from pymc_laplace.arrays import Array
 from pymc_laplace.methods.gaussian import Gaussian, at_mode, rough_gaussian
-from pymc_laplace.methods.mode import Climb, Ending, climb
+from pymc_laplace.methods.mode import Climb, Ending, History, climb, quasi_newton_step
 from pymc_laplace.methods.target import Target
 
 type Mode = tuple[Climb, Gaussian]
@@ -64,14 +65,14 @@ def _ascend(target: Target, gaussian: Gaussian, starts: Array) -> tuple[Array, A
     """L-BFGS on all starts together, preconditioned by the known mode. Returns those that did not fall into it."""
     factor, points = gaussian.factor, starts.copy()
     logp, slopes = _evaluate(target, points)
-    history: list[tuple[Array, Array, Array]] = []
+    history: History = []
     radius, is_lost = np.full(len(points), 10.0), ~np.isfinite(logp)
     is_active, scale = ~is_lost, np.ones(len(points))
     white = factor.whiten(slopes)
     for _ in range(_MOST_ROUNDS):
         if not is_active.any():
             break
-        step = _direction(white, history, scale)
+        step = quasi_newton_step(white, history, partial(np.multiply, scale[:, None]))
         length = np.linalg.norm(step, axis=1) + 1e-300
         step *= np.minimum(1, radius / length)[:, None]
         new_logp, new_white = np.full(len(points), -np.inf), white.copy()
@@ -97,17 +98,6 @@ def _evaluate(target: Target, points: Array) -> tuple[Array, Array]:
     logp, slopes = target.logp_grad(points)
     is_valid = np.isfinite(logp) & (np.abs(slopes) < 1e100).all(axis=1)
     return np.where(is_valid, logp, -np.inf), np.where(is_valid[:, None], slopes, 0)
-
-
-def _direction(white: Array, history: list[tuple[Array, Array, Array]], scale: Array) -> Array:
-    step, shares = white.copy(), []
-    for moved, change, inverse in reversed(history):
-        shares.append(inverse * (moved * step).sum(axis=1))
-        step -= shares[-1][:, None] * change
-    step *= scale[:, None]
-    for (moved, change, inverse), share in zip(history, reversed(shares), strict=True):
-        step += (share - inverse * (change * step).sum(axis=1))[:, None] * moved
-    return np.nan_to_num(step, posinf=0, neginf=0)
 
 
 def _is_in_basin(gaussian: Gaussian, points: Array, white: Array) -> Array:

@@ -5,7 +5,7 @@ mean and E[r (x - m)ᵀ] that of the covariance (Stein's identity). What is left
 marginal has its own residual, so this works where importance weights collapse.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -87,6 +87,12 @@ class Probe:
         scale = scale + self.curving * (skew / 2 + np.abs(self.shift))
         quantile = mean + 1.65 * scale + 0.3 * skew
         return judge(float(mean.max()), float(scale.max()), float(quantile.max()), slack=slack)
+
+    def shifted(self) -> "Probe":
+        """The probe after a correction of the mean so small that the residuals do not change."""
+        pull = self.slopes.mean(axis=0)
+        gaussian = Gaussian(self.gaussian.mean + self.gaussian.factor.solve(pull), self.gaussian.factor)
+        return replace(self, gaussian=gaussian, slopes=self.slopes - pull)
 
     def is_open(self) -> bool:
         """Whether more draws could change the verdict."""

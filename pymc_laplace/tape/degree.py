@@ -1,6 +1,6 @@
 """Which nodes are affine or quadratic in a set of inputs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from pymc_laplace.tape.elementwise import is_check
 from pymc_laplace.tape.moves import MOVES
@@ -10,13 +10,17 @@ NONLINEAR = 3
 _LINEAR = MOVES | {"Add", "Sub", "Neg", "sum", "cumsum", "sparse"}
 
 
-def degrees(ordered: Sequence[Node], inputs: Sequence[Node]) -> dict[Node, int]:
+def degrees(ordered: Sequence[Node], inputs: Iterable[Node]) -> dict[Node, int]:
     """The polynomial degree, up to `NONLINEAR`, of each node that depends on `inputs`."""
     known = dict.fromkeys(inputs, 1)
     for node in ordered:
-        if any(arg in known for arg in node.args):
-            known[node] = min(NONLINEAR, _degree(node, [known.get(arg, 0) for arg in node.args]))
+        if node not in known and any(arg in known for arg in node.args):
+            known[node] = degree_of(node, known)
     return known
+
+
+def degree_of(node: Node, known: Mapping[Node, int]) -> int:
+    return min(NONLINEAR, _degree(node, [known.get(arg, 0) for arg in node.args]))
 
 
 def _degree(node: Node, args: list[int]) -> int:

@@ -45,6 +45,8 @@ def apply(op: Any, *operands: Operand) -> Node:
         return broadcast(cast(args[0], op.o_type.dtype), shape)
     if kind not in _INTEGER_OPS and kind not in _PREDICATES:
         args = [arg if kind == "Switch" and slot == 0 else cast(arg, float) for slot, arg in enumerate(args)]
+    if kind == "Mul" and (others := [arg for arg in args if arg.uniform != 1]) != args:
+        return broadcast((others or args)[0], shape)
     simpler = None if all(arg.is_constant for arg in args) else _simplify(op, kind, args)
     return broadcast(simpler or _plain(op, kind, args), shape)
 
@@ -157,8 +159,8 @@ def _complement(p: Node) -> Node | None:
 def _multiply(left: Node, right: Node) -> Node | None:
     if right.is_constant:
         return multiply(right, left)
-    if left.uniform in (0, 1, -1):
-        return left if left.uniform == 0 else right if left.uniform == 1 else negate(right)
+    if left.uniform in (0, -1):
+        return left if left.uniform == 0 else negate(right)
     if left.is_constant and right.kind == "Neg":
         return multiply(negate(left), right.args[0])
     if left.is_constant and right.kind == "Mul" and right.args[0].is_constant:

@@ -31,14 +31,10 @@ class Entries:
 
 
 def is_transparent(term: Node, inputs: Sequence[Node]) -> bool:
+    """Whether no derivative passes through an opaque Op."""
     ordered = ancestors([term])
-    smooth = _smooth_ancestors(term)
-    return not any(node.kind == "opaque" and node in smooth for node in dependents(ordered, inputs, smooth=True))
-
-
-def _smooth_ancestors(term: Node) -> set[Node]:
-    ordered = ancestors([term])
-    return set(ancestors([term], [node for node in ordered if node.dtype.kind != "f" or node.kind == "frozen"]))
+    active = dependents(ordered, inputs, smooth=True)
+    return not any(node.kind == "opaque" for node in ancestors([term], set(ordered) - active) if node in active)
 
 
 def structured_entries(output: Node, inputs: Sequence[Node], tangents: Tangents) -> list[Entries]:

@@ -22,7 +22,7 @@ from pymc_laplace.tape import lower_indexing as indexing
 from pymc_laplace.tape import lower_linalg as linalg
 from pymc_laplace.tape.lower_scan import scan
 from pymc_laplace.tape.moves import SHORT_AXIS, gather, reduce_axes, reshape, slices_along
-from pymc_laplace.tape.node import Node, constant, operation
+from pymc_laplace.tape.node import Node, constant, full, operation
 from pymc_laplace.tape.opaque import Call, flip, from_pytensor, nodes_among, one_at_a_time, opaque
 from pymc_laplace.tape.program import Program
 from pymc_laplace.tape.reductions import cumulative_sum, frozen, log_sum_exp, maximum, sum_axes
@@ -41,23 +41,28 @@ def lower(outputs: Sequence[Any], known: dict[Any, Any], noise: Node | None = No
         return known[variable]
 
     for apply in _pending(outputs, known):
-        results = _lower_apply(apply, [lookup(variable) for variable in apply.inputs])
+        unread = _shape_only(apply)
+        operands = [unread if unread and slot == 0 else lookup(variable) for slot, variable in enumerate(apply.inputs)]
+        results = _lower_apply(apply, operands)
         known.update(zip(apply.outputs, results if isinstance(results, list) else [results], strict=True))
     return [lookup(output) for output in outputs]
 
 
 def _pending(outputs: Sequence[Any], known: dict[Any, Any]) -> list[Apply]:
-    """The nodes left to lower, in order. A shape that the type states needs none."""
-
     def needs(variable: Any) -> Sequence[Any]:
         if variable in known or variable.owner is None:
             return ()
-        if isinstance(variable.owner.op, Shape) and None not in (shape := variable.owner.inputs[0].type.shape):
-            known[variable] = constant(np.array(shape, int))
-            return ()
-        return variable.owner.inputs
+        return variable.owner.inputs[bool(_shape_only(variable.owner)) :]
 
     return list(dict.fromkeys(v.owner for v in walk_toposort(outputs, needs) if v.owner and v not in known))
+
+
+def _shape_only(apply: Apply) -> Node | None:
+    """A stand-in for a first input of which only the shape is read, if its type states that."""
+    if isinstance(apply.op, Shape) or isinstance(getattr(apply.op, "scalar_op", None), ps.Second):
+        shape = apply.inputs[0].type.shape
+        return None if None in shape else full(shape[::-1], 0.0)
+    return None
 
 
 def lower_any(output: Any, known: dict[Any, Any], noise: Node | None = None) -> Node:
@@ -118,7 +123,7 @@ def _elemwise(apply: Apply, *operands: Node) -> Any:
 
 
 def _axes(axis: Any, x: Node) -> list[int]:
-    return list(range(x.ndim)) if axis is None else [x.ndim - 1 - a % x.ndim for a in np.atleast_1d(axis)]
+    return list(range(x.ndim)) if axis is None or not x.ndim else [x.ndim - 1 - a % x.ndim for a in np.atleast_1d(axis)]
 
 
 def _dropping(reducer: Callable[[Apply, Node, list[int]], Node]) -> Callable[[Apply, Node], Node]:
@@ -192,6 +197,8 @@ def _fixed_shape(apply: Apply, *operands: Any) -> list[Any]:
 
 def _random(apply: Apply, noise: Node, size: Node | None, *parameters: Node) -> list[Node]:
     op = apply.op
+    if size is not None and not size.is_constant:
+        raise indexing.DynamicShapeError
     stacks = [x.shape[ndim:][::-1] for x, ndim in zip(parameters, op.ndims_params, strict=True)]
     stack = np.broadcast_shapes(*stacks) if size is None else tuple(map(int, size.value))
     dtypes = [variable.dtype for variable in apply.inputs[2:]]

@@ -71,7 +71,7 @@ def _select_at_run_time(apply: Apply, operands: list[Any]) -> list[Node]:
         return [picked.reshape(len(picked), *picks.shape[1:])]
 
     example = one_at_a_time(apply, operands)[0]
-    return opaque(Call(apply.clone(), operands, example.size, calls=10), kernel, [(example.shape, example.dtype)])
+    return opaque(Call(apply, operands, example.size, calls=10), kernel, [(example.shape, example.dtype)])
 
 
 def update(apply: Apply, *operands: Any) -> list[Any]:

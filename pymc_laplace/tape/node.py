@@ -100,7 +100,7 @@ def operation(
 
 def ancestors(outputs: Iterable[Node], stop: Iterable[Node] = ()) -> list[Node]:
     """The outputs and all that they need, arguments first, without looking behind `stop`."""
-    found, stop = set(outputs), set(stop)
+    found, stop = set(outputs), stop if isinstance(stop, set | dict) else set(stop)
     pending = list(found)
     while pending:
         node = pending.pop()
@@ -115,7 +115,7 @@ def dependents(ordered: Iterable[Node], sources: Iterable[Node], smooth: bool = 
     """The sources and what depends on them; with `smooth`, only along paths that carry a derivative."""
     found = set(sources)
     for node in ordered:
-        blocked = smooth and (node.dtype.kind != "f" or node.kind == "frozen")
+        blocked = smooth and (node.dtype.kind != "f" or node.kind in ("frozen", "peak"))
         if not blocked and not found.isdisjoint(node.args):
             found.add(node)
     return found

@@ -42,7 +42,9 @@ class Tangents:
 
     def __getitem__(self, node: Node) -> Tangent:
         if node not in self._known:
-            for needed in ancestors([node], self._known):
+            ordered = ancestors([node], self._known)
+            self.active |= dependents(ordered, self.active.intersection(ordered), smooth=True)
+            for needed in ancestors([node], [other for other in ordered if other in self._known or other not in self.active]):
                 if needed not in self._known:
                     self._known[needed] = self._derive(needed) if needed in self.active and needed.size else {}
         return self._known[node]

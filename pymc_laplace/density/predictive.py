@@ -1,0 +1,145 @@
+"""A Deterministic, or an observed variable's expected value, as a tape at new data. The model is only read."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from pymc.distributions.distribution import SymbolicRandomVariable
+from pymc.distributions.moments.means import mean
+from pytensor.graph.replace import graph_replace
+from pytensor.graph.traversal import ancestors as graph_ancestors
+from pytensor.tensor.random.op import RandomVariable
+from scipy import sparse
+
+from pymc_laplace.arrays import Array
+from pymc_laplace.density.graphs import ModelGraphs
+from pymc_laplace.errors import quoted
+from pymc_laplace.tape.degree import degree_of, degrees
+from pymc_laplace.tape.elementwise import is_elementwise
+from pymc_laplace.tape.lower import lower_any
+from pymc_laplace.tape.node import Node, ancestors, constant, dependents, placeholder
+from pymc_laplace.tape.opaque import flip, from_pytensor
+from pymc_laplace.tape.program import Program
+
+_FEW = 1_000
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """`output` as a function of `inputs`, whose posterior draws are `draws`, in the tape's axis order."""
+
+    output: Node
+    inputs: list[Node]
+    draws: list[Array]
+
+    def simplified(self) -> "Quantity":
+        """With the small nonlinear nodes, such as scale times effects, taken as inputs."""
+        ordered, inputs = ancestors([self.output]), list(self.inputs)
+        known, link = dict.fromkeys(inputs, 1), self._link()
+        for node in ordered:
+            if node not in known and any(arg in known for arg in node.args):
+                known[node] = degree_of(node, known)
+                is_small = node.size < self.output.size or (node.size <= _FEW and node not in link)
+                if known[node] > 1 and node.dtype == float and node.kind != "opaque" and is_small:
+                    known[node] = 1
+                    inputs.append(node)
+        used = [node for node in ancestors([self.output], inputs) if node in inputs]
+        return Quantity(self.output, used, Program(self.inputs, used)(*self.draws))
+
+    def _link(self) -> set[Node]:
+        """The nodes between the output and the sums of random terms below it."""
+        ordered = ancestors([self.output])
+        varying = dependents(ordered, self.inputs)
+        sums = [node for node in ordered if node.kind in ("Add", "Sub", "matmul") and (node.kind == "matmul" or varying.issuperset(node.args))]
+        return set(ancestors([self.output], sums))
+
+    def predictor(self) -> Node | None:
+        """The one node, affine in the inputs, of which the output is an elementwise function."""
+        known = degrees(ancestors([self.output], self.inputs), self.inputs)
+        found, pending = set(), [self.output]
+        while pending:
+            node = pending.pop()
+            if known.get(node) == 1:
+                found.add(node)
+            elif is_elementwise(node) or node.kind == "broadcast":
+                pending += [arg for arg in node.args if arg in known]
+            else:
+                return None
+        return found.pop() if len(found) == 1 else None
+
+
+def quantity(graphs: ModelGraphs, name: str, data: Mapping[str, Any], posterior: Mapping[str, Array]) -> Quantity:
+    model = graphs.model
+    target, others = model[name], [rv for rv in model.basic_RVs if rv is not model[name] or rv in model.free_RVs]
+    behind = set(graph_ancestors([target], others))
+    free = {rv: rv.type() for rv in model.free_RVs if rv in behind}
+    if absent := [rv.name for rv in free if rv.name not in posterior]:
+        raise ValueError(f"`{name}` needs draws of {quoted(absent)}, which `idata` lacks. Fit with them in `var_names`.")
+    observed = {rv: rv.type.filter_variable(model.rvs_to_values[rv]) for rv in model.observed_RVs if rv in behind and rv is not target}
+    graph = graphs.without_dims([free.get(target) or graph_replace(target, free | observed, strict=False)])[0]
+    if target in model.observed_RVs:
+        graph = _expected_value(graph, name, resize=bool(data))
+    draws = [np.ascontiguousarray(flip(posterior[rv.name])) for rv in free]
+    inputs = [placeholder(values[0, ...]) for values in draws]
+    known = dict(zip(free.values(), inputs, strict=True)) | _new_data(model, data, list(free))
+    try:
+        output = lower_any(graph, known)
+    except (ValueError, IndexError) as error:
+        used = [variable.name for variable in model.data_vars if variable in behind]
+        shapes = ", ".join(f"`{key}` {np.shape(data[key]) if key in data else model[key].get_value().shape}" for key in used)
+        raise ValueError(f"`{name}` cannot be computed from data of shapes {shapes}: {error}") from error
+    return Quantity(output, inputs, draws)
+
+
+def _expected_value(graph: Any, name: str, resize: bool) -> Any:
+    """For a Categorical, the probability of each category."""
+    rv = next(v for v in graph_ancestors([graph]) if v.owner and isinstance(v.owner.op, RandomVariable | SymbolicRandomVariable))
+    try:
+        if type(rv.owner.op).__name__ == "CategoricalRV":
+            return rv.owner.inputs[-1]
+        expected = mean(_without_size(rv) if resize else rv)
+        return expected if rv is graph else graph_replace(graph, {rv: rv.type.filter_variable(expected)})
+    except NotImplementedError as error:
+        raise ValueError(f"PyMC knows no expected value of `{name}`. Predict a Deterministic instead.") from error
+
+
+def _without_size(rv: Any) -> Any:
+    """The stated size is usually that of the old observations, so let the parameters decide."""
+    op, node = rv.owner.op, rv.owner
+    if isinstance(op, RandomVariable):
+        return op(*op.dist_params(node), size=None, rng=node.inputs[0], return_next_rng=True)[1]
+    return op.rebuild_rv(*op.dist_params(node), size=None)
+
+
+def _new_data(model: Any, data: Mapping[str, Any], free: Sequence[Any]) -> dict[Any, Any]:
+    known, lengths = {}, {}
+    for name, given in data.items():
+        value = _checked(name, given, model[name].get_value(borrow=True))
+        known[model[name]] = from_pytensor(model[name], value)
+        for dim, length in zip(model.named_vars_to_dims.get(name, ()), value.shape, strict=False):
+            if dim and lengths.setdefault(dim, length) != length:
+                raise ValueError(f"`data` gives the dimension {dim!r} two lengths, {lengths[dim]} and {length} (in `{name}`).")
+    for dim, length in lengths.items():
+        bound = [rv.name for rv in free if dim in model.named_vars_to_dims.get(rv.name, ())]
+        if bound and length != (fitted := int(lower_any(model.dim_lengths[dim], {}).value)):
+            raise ValueError(f"`data` has length {length} along {dim!r}, but {quoted(bound)} were fitted with {fitted}.")
+        known[model.dim_lengths[dim]] = constant(length)
+    return known
+
+
+def _checked(name: str, given: Any, old: Any) -> Any:
+    if sparse.issparse(given):
+        return given
+    try:
+        value = np.asarray(given) if np.asarray(given).dtype.kind in "biuf" else np.asarray(given, float)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"`data` for `{name}` must be numbers: {error}") from None
+    if value.ndim != old.ndim or not value.size:
+        raise ValueError(f"`data` for `{name}` has shape {value.shape}, but the model's has shape {old.shape}.")
+    if not np.isfinite(value).all():
+        place = np.argwhere(~np.isfinite(value))[0].tolist()
+        raise ValueError(f"`data` for `{name}` holds NaN or infinity at position {place}. Drop or fill in those rows.")
+    if old.dtype.kind == "f":
+        return value.astype(float, copy=False)
+    return value.astype(int) if (value % 1 == 0).all() else value

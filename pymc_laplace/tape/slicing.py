@@ -1,0 +1,65 @@
+"""Some of a node's rows, computed without the others wherever the operations allow."""
+
+import numpy as np
+
+from pymc_laplace.arrays import Array
+from pymc_laplace.tape.elementwise import apply, cast, is_elementwise
+from pymc_laplace.tape.moves import broadcast, element_ids, gather, reduce_axes, reshape, sparse_map, transpose
+from pymc_laplace.tape.node import Node, constant
+from pymc_laplace.tape.reductions import frozen, matmul
+
+
+class RowSlicer:
+    """Rows are the last axis on the tape, and PyTensor's first."""
+
+    def __init__(self, rows: Array | slice) -> None:
+        self._rows = rows
+        self._known: dict[tuple[Node, int], Node] = {}
+
+    def __call__(self, node: Node, axis: int = -1) -> Node:
+        if node.ndim == 0 or node.shape[axis] == 1:
+            return node
+        key = node, axis % node.ndim
+        if key not in self._known:
+            self._known[key] = self._slice(*key)
+        return self._known[key]
+
+    def pick(self, array: Array) -> Array:
+        return array if array.shape[-1] == 1 else self._pick(array, array.ndim - 1)
+
+    def _pick(self, array: Array, axis: int) -> Array:
+        return array[(slice(None),) * axis + (self._rows,)]
+
+    def _slice(self, node: Node, axis: int) -> Node:
+        if node.is_constant:
+            return constant(self._pick(node.value, axis))
+        shape = self._pick(np.broadcast_to(0, node.shape), axis).shape
+        if is_elementwise(node):
+            return apply(node.data, *(self(arg, axis) for arg in node.args))
+        match node.kind:
+            case "gather":
+                return gather(node.args, self._pick(node.data, axis))
+            case "broadcast":
+                return broadcast(self(node.args[0], axis), shape)
+            case "transpose":
+                return transpose(self(node.args[0], node.data[axis]), node.data)
+            case "reshape" if (inner := _same_axis(node, axis)) is not None:
+                return reshape(self(node.args[0], inner), shape)
+            case "matmul":
+                sides = zip(node.args, (node.ndim - 1, node.ndim - 2), strict=True)
+                return matmul(*(arg if axis == contracted else self(arg, axis) for arg, contracted in sides))
+            case "sum" | "peak":
+                reducer = np.add.reduce if node.kind == "sum" else np.maximum.reduce
+                return reduce_axes(node.kind, reducer, self(node.args[0], axis), node.data, float)
+            case "frozen":
+                return frozen(self(node.args[0], axis))
+            case "cast":
+                return cast(self(node.args[0], axis), node.dtype)
+        ids = self._pick(element_ids(node.shape), axis)
+        return sparse_map(node.data[ids.ravel()], node.args[0], shape) if node.kind == "sparse" else gather([node], ids)
+
+
+def _same_axis(node: Node, axis: int) -> int | None:
+    """The argument's axis that a reshape leaves whole as `axis`."""
+    source, before = node.args[0].shape, np.prod(node.shape[:axis])
+    return next((k for k, n in enumerate(source) if n == node.shape[axis] and np.prod(source[:k]) == before), None)
