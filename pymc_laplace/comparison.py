@@ -32,7 +32,8 @@ def compare(
     pandas.DataFrame
         One row for each model, highest evidence first: ``log_evidence``, ``log_evidence_se``, ``log_bayes_factor``
         against the first row, the posterior ``probability`` of the model, ``log_occam_factor``, ``bic`` and ``aic``.
-        The last three are NaN for a result without a joint mode.
+        The last three are NaN for a result without a joint mode. ``attrs["log_likelihood"]`` holds each model's
+        log likelihood at its mode, for :func:`plot_compare`.
 
     Raises
     ------
@@ -62,6 +63,7 @@ def compare(
     evidence = table["log_evidence"].to_numpy()
     table.insert(2, "log_bayes_factor", evidence - evidence.max())
     table.insert(3, "probability", special.softmax(evidence + special.xlogy(1, weights)))
+    table.attrs["log_likelihood"] = {name: float(group["log_likelihood"]) for name, group in groups.items()}
     return table.sort_values("log_evidence", ascending=False, kind="stable").rename_axis("model")
 
 

@@ -81,7 +81,7 @@ def validate(
     elif nuts_kwargs is not None:
         raise ValueError("`nuts_kwargs` has no effect with a `reference`. Pass one or the other.")
     elif model is not None or pm.Model.get_context(error_if_none=False) is not None:
-        _fitted_model(idata, model)
+        fitted_model(idata, model)
     pairs = paired_draws(idata, reference, var_names)
     check = convergence(pairs.reference, reference)
     table = error_table(pairs, float(laplace["ess"]))
@@ -98,7 +98,7 @@ def validate(
     return table
 
 
-def _fitted_model(idata: xr.DataTree, model: pm.Model | None) -> BoundModel:
+def fitted_model(idata: xr.DataTree, model: pm.Model | None) -> BoundModel:
     bound = BoundModel(ModelGraphs(resolve_model(model)))
     require_same_model(idata, bound)
     return bound
@@ -108,7 +108,7 @@ def _run_nuts(
     idata: xr.DataTree, model: pm.Model | None, names: list[str], rng: np.random.Generator, nuts_kwargs: Any
 ) -> xr.DataTree:
     check_nuts_kwargs(nuts_kwargs, ("model", "var_names", "random_seed", "return_inferencedata"))
-    bound, started = _fitted_model(idata, model), time.perf_counter()
+    bound, started = fitted_model(idata, model), time.perf_counter()
     reference = sample_reference(bound, names, rng, nuts_kwargs)
     reference["posterior"].attrs["sampling_time"] = time.perf_counter() - started  # with compilation, as the fit's is
     return reference
