@@ -14,6 +14,7 @@ from pymc_laplace.methods.target import Smooth
 
 _NEGLIGIBLE = 30.0
 """A plateau this far below the mode is never reached, by any method."""
+_HUGE_LOG = 25.0
 
 
 def named(bound: BoundModel, coordinates: Array) -> str:
@@ -79,8 +80,17 @@ def refuse_open_tails(bound: BoundModel, logp: Callable[[Array], Array], point: 
         near, far = logp(point + np.outer(offsets, np.arange(len(point)) == axis)).reshape(-1, 2).T
         if ((far + both[axis] * np.log(1e4) > near - 0.5) & (near > peak - _NEGLIGIBLE)).any():
             faulty.append(axis)
+        elif upwards[axis] and point[axis] > _HUGE_LOG and _is_level_below(logp, point, axis):
+            faulty.append(axis)
     if faulty:
         raise running_off(bound, index[faulty])
+
+
+def _is_level_below(logp: Callable[[Array], Array], point: Array, axis: int) -> bool:
+    """Whether only the Jacobian changes on the way up to a huge value, so that rounding alone made it a mode."""
+    offsets = np.array([0.4, 0.6]) * point[axis]
+    values = logp(point - np.outer(offsets, np.arange(len(point)) == axis)) + offsets
+    return bool(abs(values[0] - values[1]) < 0.01)
 
 
 def unbounded(bound: BoundModel, coordinates: Array) -> LaplaceError:

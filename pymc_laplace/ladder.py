@@ -63,7 +63,7 @@ class Ladder:
                 return fit
             self._failed.append(fit)
             self._reasons.append(f"under {fit.method!r}, {fit.check.failure}")
-        reason = self._reasons[-1] if self._reasons else "it was asked for"
+        reason = "; ".join(self._reasons) if method == "auto" else "it was asked for"
         if method == "nuts" or (method == "auto" and fallback == "nuts"):
             return self._nuts(reason, sampler_arguments)
         if fallback == "raise" or not self._failed:
@@ -220,7 +220,7 @@ class Ladder:
         return Whitening.of(origin, draws)
 
     def _nuts(self, reason: str, sampler_arguments: Mapping[str, Any]) -> Fit:
-        note = f"Sampled with NUTS, because {reason if self.options.method == 'auto' else 'it was asked for'}."
+        note = f"Sampled with NUTS, because {reason}."
         if self.options.method == "auto":
             logger.warning(note)
         whitening = self._whitening()

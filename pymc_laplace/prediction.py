@@ -17,13 +17,15 @@ from pymc_laplace.density.predictive import Quantity, quantity
 from pymc_laplace.fingerprint import require_same_model
 from pymc_laplace.options import names_among, require_choice, resolve_model
 from pymc_laplace.tape.bounds import bounds
-from pymc_laplace.tape.moves import side_by_side
-from pymc_laplace.tape.node import Node
+from pymc_laplace.tape.elementwise import apply
+from pymc_laplace.tape.moves import broadcast, side_by_side
+from pymc_laplace.tape.node import Node, placeholder
 from pymc_laplace.tape.program import Program
 from pymc_laplace.tape.slicing import RowSlicer
 
 PredictionMethod = Literal["auto", "quadrature", "probit", "draws"]
-type Summariser = Callable[[RowSlicer], Array]
+type Rows = Array | slice
+type Summariser = Callable[[Rows], Array]
 """Gives the mean, the sd and the interval's ends of some rows, stacked."""
 
 _BLOCK_ELEMENTS = 2**20
@@ -79,7 +81,7 @@ def predict(
     require_same_model(idata, BoundModel(graphs))
     stored = (idata["posterior"][rv.name] for rv in model.free_RVs if rv.name in idata["posterior"].data_vars)
     posterior = {str(draws.name): _pooled(draws) for draws in stored}
-    found = quantity(graphs, var_name, data, posterior).simplified()
+    found = quantity(graphs, var_name, data, posterior)
     used, summarise, depth = _choose(found, var_name, method, np.array([1 - prob, 1 + prob]) / 2)
     summary = _in_blocks(summarise, found.output, depth)
     return _labelled(summary, model, var_name, data, coords or {}).assign_attrs(method=used, prob=prob)
@@ -110,9 +112,9 @@ def _choose(found: Quantity, name: str, method: str, tails: Array) -> tuple[str,
         if method in ("auto", "draws"):
             return by_draws
         raise ValueError(f'`method={method!r}` needs `{name}` to be a function of one linear predictor. Use "draws".')
-    if method == "probit" and not (found.output.kind == "Sigmoid" and found.output.args[0] is predictor):
+    if method == "probit" and not (found.output.kind == "Sigmoid" and found.output.args[0] is predictor.output):
         raise ValueError(f'`method="probit"` needs `{name}` to be a logistic function. Use "quadrature".')
-    moments = _Moments(found, predictor)
+    moments = _Moments(predictor)
     quadrature = partial(_by_quadrature, found.output, moments, tails, method == "probit")
     low, high = bounds(found.output)
     if method == "auto" and not _agrees(quadrature, by_draws[1], moments, 0 <= low <= high <= 1):
@@ -123,12 +125,12 @@ def _choose(found: Quantity, name: str, method: str, tails: Array) -> tuple[str,
 def _in_blocks(summarise: Summariser, output: Node, depth: int) -> Array:
     rows = output.shape[-1] if output.ndim else 1
     length = max(2, _BLOCK_ELEMENTS * rows // (depth * output.size))
-    parts = [summarise(RowSlicer(block)) for block in blocks(rows, length)]
+    parts = [summarise(block) for block in blocks(rows, length)]
     return np.concatenate(parts, axis=-1) if output.ndim else parts[0]
 
 
-def _by_draws(found: Quantity, tails: Array, slicer: RowSlicer) -> Array:
-    values = Program(found.inputs, [slicer(found.output)])(*found.draws)[0]
+def _by_draws(found: Quantity, tails: Array, rows: Rows) -> Array:
+    values = Program(found.inputs, [RowSlicer(rows)(found.output)])(*found.draws)[0]
     ordered = np.sort(np.moveaxis(values, 0, -1).astype(float, order="C"), axis=-1)
     ends = ordered[..., np.round(tails * (len(values) - 1)).astype(int)]
     return np.stack([ordered.mean(axis=-1), ordered.std(axis=-1), ends[..., 0], ends[..., 1]])
@@ -137,15 +139,16 @@ def _by_draws(found: Quantity, tails: Array, slicer: RowSlicer) -> Array:
 class _Moments:
     """An affine predictor's posterior mean and sd: its values at the inputs' mean and along a root of their covariance."""
 
-    def __init__(self, found: Quantity, predictor: Node) -> None:
+    def __init__(self, found: Quantity) -> None:
+        predictor = found.output
         flat = side_by_side(found.draws)
         centre = flat.mean(axis=0)
         points = centre + np.vstack([0 * centre, np.linalg.qr((flat - centre) / np.sqrt(len(flat)), mode="r")])
         parts = np.split(points, np.cumsum([node.size for node in found.inputs])[:-1], axis=1)
         arrays = [part.reshape(-1, *node.shape) for part, node in zip(parts, found.inputs, strict=True)]
 
-        def summarise(slicer: RowSlicer) -> Array:
-            values = Program(found.inputs, [slicer(predictor)])(*arrays)[0]
+        def summarise(rows: Rows) -> Array:
+            values = Program(found.inputs, [RowSlicer(rows, found.inputs)(predictor)])(*arrays)[0]
             deviations = values[1:] - values[0]
             return np.stack([values[0], np.sqrt(np.einsum("i...,i...->...", deviations, deviations))])
 
@@ -158,9 +161,11 @@ def _rule(order: int) -> tuple[Array, Array]:
     return nodes[weights > 1e-40], weights[weights > 1e-40] / weights.sum()
 
 
-def _by_quadrature(output: Node, moments: _Moments, tails: Array, probit: bool, slicer: RowSlicer) -> Array:
-    link = Program([slicer(moments.predictor)], [slicer(output)])
+def _by_quadrature(output: Node, moments: _Moments, tails: Array, probit: bool, rows: Rows) -> Array:
+    slicer = RowSlicer(rows)
     centre, spread = slicer.pick(moments.values) if moments.predictor.ndim else moments.values
+    stand_in = placeholder(np.asarray(centre))
+    link = Program([stand_in], [_rebuilt(output, moments.predictor, stand_in, slicer)])
 
     def at(scores: Array) -> Array:
         return link(centre + np.multiply.outer(scores, spread))[0]
@@ -178,6 +183,14 @@ def _by_quadrature(output: Node, moments: _Moments, tails: Array, probit: bool, 
     return np.stack([mean, sd, *_interval(values, weights, at(special.ndtri(tails)), tails)])
 
 
+def _rebuilt(node: Node, predictor: Node, stand_in: Node, slicer: RowSlicer) -> Node:
+    """The link on some rows, as a function of `stand_in`."""
+    if node is predictor or node.is_constant:
+        return stand_in if node is predictor else slicer(node)
+    args = [_rebuilt(arg, predictor, stand_in, slicer) for arg in node.args]
+    return broadcast(args[0], slicer(node).shape) if node.kind == "broadcast" else apply(node.data, *args)
+
+
 def _interval(values: Array, weights: Array, ends: Array, tails: Array) -> Array:
     """A monotone link maps the predictor's interval. Otherwise the ends are quantiles over the nodes."""
     steps = np.diff(values, axis=0)
@@ -192,8 +205,8 @@ def _agrees(quadrature: Summariser, by_draws: Summariser, moments: _Moments, is_
     count = min(_PROBED_ROWS, centre.shape[1])
     keys = centre.min(axis=0), -centre.max(axis=0), -spread.max(axis=0), np.abs(centre).min(axis=0) - 2 * spread.max(axis=0)
     extreme = [np.argpartition(key, count - 1)[:count] for key in keys]
-    slicer = RowSlicer(np.unique(np.concatenate([np.linspace(0, centre.shape[1] - 1, 2 * count).astype(int), *extreme])))
-    quick, exact = quadrature(slicer), by_draws(slicer)
+    rows = np.unique(np.concatenate([np.linspace(0, centre.shape[1] - 1, 2 * count).astype(int), *extreme]))
+    quick, exact = quadrature(rows), by_draws(rows)
     limit = _PROBABILITY_LIMIT if is_probability else _MEAN_LIMIT * exact[1] + 1e-9 * np.abs(exact[0])
     errors = np.abs(quick - exact)
     return bool((errors[0] <= _MARGIN * limit).all() and (errors[1:] <= np.multiply.outer([1, 3, 3], _SD_LIMIT * exact[1] + limit)).all())

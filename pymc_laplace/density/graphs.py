@@ -69,6 +69,8 @@ class ModelGraphs:
                 f"{quoted(batched)}: a Minibatch or `total_size` makes the log density random or rescaled. "
                 "Pass the whole data instead; the fit handles millions of rows."
             )
+        if simulated := [rv.name for rv in model.observed_RVs if "Simulator" in type(rv.owner.op).__name__]:
+            raise LaplaceError(f"{quoted(simulated)}: a Simulator has a random log density. Use `pm.sample_smc`.")
         if discrete := [rv.name for rv in self.free if is_discrete(rv)]:
             raise LaplaceError(
                 f"{quoted(discrete)}: a discrete parameter has no gradient, so the posterior has no Laplace "

@@ -15,7 +15,7 @@ from scipy import sparse
 from pymc_laplace.arrays import Array
 from pymc_laplace.density.graphs import ModelGraphs
 from pymc_laplace.errors import quoted
-from pymc_laplace.tape.degree import degree_of, degrees
+from pymc_laplace.tape.degree import degree_of
 from pymc_laplace.tape.elementwise import is_elementwise
 from pymc_laplace.tape.lower import lower_any
 from pymc_laplace.tape.node import Node, ancestors, constant, dependents, placeholder
@@ -33,30 +33,29 @@ class Quantity:
     inputs: list[Node]
     draws: list[Array]
 
-    def simplified(self) -> "Quantity":
-        """With the small nonlinear nodes, such as scale times effects, taken as inputs."""
-        ordered, inputs = ancestors([self.output]), list(self.inputs)
-        known, link = dict.fromkeys(inputs, 1), self._link()
-        for node in ordered:
+    def _features(self) -> tuple[list[Node], dict[Node, int]]:
+        """The inputs and the nonlinear nodes no larger than they, such as scale times effects; and degrees in those."""
+        features, largest = list(self.inputs), max(_FEW, sum(node.size for node in self.inputs))
+        known, link = dict.fromkeys(features, 1), self._link()
+        for node in ancestors([self.output]):
             if node not in known and any(arg in known for arg in node.args):
                 known[node] = degree_of(node, known)
-                is_small = node.size < self.output.size or (node.size <= _FEW and node not in link)
+                is_small = node.size <= largest and (node.size < self.output.size or node not in link)
                 if known[node] > 1 and node.dtype == float and node.kind != "opaque" and is_small:
                     known[node] = 1
-                    inputs.append(node)
-        used = [node for node in ancestors([self.output], inputs) if node in inputs]
-        return Quantity(self.output, used, Program(self.inputs, used)(*self.draws))
+                    features.append(node)
+        return features, known
 
     def _link(self) -> set[Node]:
         """The nodes between the output and the sums of random terms below it."""
         ordered = ancestors([self.output])
         varying = dependents(ordered, self.inputs)
-        sums = [node for node in ordered if node.kind in ("Add", "Sub", "matmul") and (node.kind == "matmul" or varying.issuperset(node.args))]
+        sums = [n for n in ordered if n.kind == "matmul" or (n.kind in ("Add", "Sub") and varying.issuperset(n.args))]
         return set(ancestors([self.output], sums))
 
-    def predictor(self) -> Node | None:
-        """The one node, affine in the inputs, of which the output is an elementwise function."""
-        known = degrees(ancestors([self.output], self.inputs), self.inputs)
+    def predictor(self) -> "Quantity | None":
+        """The one node of which the output is an elementwise function, if it is affine in the features."""
+        features, known = self._features()
         found, pending = set(), [self.output]
         while pending:
             node = pending.pop()
@@ -66,7 +65,10 @@ class Quantity:
                 pending += [arg for arg in node.args if arg in known]
             else:
                 return None
-        return found.pop() if len(found) == 1 else None
+        if len(found) != 1:
+            return None
+        used = [node for node in ancestors(found, features) if node in features]
+        return Quantity(found.pop(), used, Program(self.inputs, used)(*self.draws))
 
 
 def quantity(graphs: ModelGraphs, name: str, data: Mapping[str, Any], posterior: Mapping[str, Array]) -> Quantity:

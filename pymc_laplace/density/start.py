@@ -61,7 +61,8 @@ def _bad_data(bound: BoundModel, factor: Any, kinds: Any) -> str | None:
         [factor, bound.model.rvs_to_values.get(factor, factor)], set(bound.graphs.free) - {factor}
     ):
         value = leaf.get_value(borrow=True) if hasattr(leaf, "get_value") else getattr(leaf, "data", None)
-        if isinstance(value, np.ndarray) and value.dtype.kind == "f" and value.size > 1 and kinds(value).any():
+        value = np.ma.getdata(value) if isinstance(value, np.ndarray) else None
+        if value is not None and value.dtype.kind == "f" and value.size > 1 and kinds(value).any():
             first = int(np.flatnonzero(kinds(value))[0])
             what = "NaN" if np.isnan(value.flat[first]) else "infinity"
             label = element_label(bound.model, leaf.name or "", value.shape, first)

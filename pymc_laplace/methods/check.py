@@ -29,24 +29,32 @@ def judge(mean: float, scale: float, quantile: float = 0.0, correlation: float =
 
 def by_weights(values: Array, weights: Weights, drawn: Array) -> Check:
     """The errors in the columns of `values` when its rows are weighted by `drawn`, and not by the true weights."""
-    used = (weights.values > 0) | (drawn > 0)
-    values, true, drawn = values[used], weights.values[used], drawn[used]
-    values = values[:, np.ptp(values, axis=0) > 1e-12 * np.abs(values[0])]
+    errors = [*moment_errors(values, weights.values, drawn)]
+    if np.abs(weights.values - drawn).sum() > 0.01 and max(errors) < 1:
+        standard, own = _standardised(values, weights.values), _standardised(values, drawn)
+        errors += [_quantile_error(standard, weights.values, drawn), _correlation_error(standard, weights.values, own, drawn)]
+    check = replace(judge(*errors), pareto_k=weights.pareto_k)
+    return check if weights.is_reliable else check.failing(_heavy_tail(weights))
+
+
+def moment_errors(values: Array, true: Array, drawn: Array) -> tuple[float, float]:
+    """The worst errors of a column's mean and sd, in true sds."""
     with np.errstate(all="ignore"):
-        centred = values - true @ values
-        standard = centred / np.sqrt(true @ centred**2)
+        standard = _standardised(values, true)
         mean = drawn @ standard
-        sd = np.sqrt(drawn @ (standard - mean) ** 2)
-        errors = [np.abs(mean).max(), np.abs(sd - 1).max()]
-        if np.abs(true - drawn).sum() > 0.01:
-            errors += [
-                _quantile_error(standard, true, drawn),
-                _correlation_error(standard, true, (standard - mean) / sd, drawn),
-            ]
-    check = replace(judge(*map(float, errors)), pareto_k=weights.pareto_k)
-    return (
-        check if weights.is_reliable else check.failing(f"the importance weights' Pareto k is {weights.pareto_k:.2f}")
-    )
+        errors = np.abs(mean).max(), np.abs(np.sqrt(drawn @ (standard - mean) ** 2) - 1).max()
+    return float(np.nan_to_num(errors[0], nan=np.inf)), float(np.nan_to_num(errors[1], nan=np.inf))
+
+
+def _standardised(values: Array, weights: Array) -> Array:
+    """Without the constant columns."""
+    values = np.clip(values[:, np.ptp(values, axis=0) > 1e-12 * np.abs(values[0])], -1e100, 1e100)
+    centred = values - weights @ values
+    return centred / np.sqrt(weights @ centred**2)
+
+
+def _heavy_tail(weights: Weights) -> str:
+    return f"the importance weights' Pareto k is {weights.pareto_k:.2f}"
 
 
 def _quantile_error(standard: Array, true: Array, drawn: Array) -> float:
@@ -73,11 +81,7 @@ def resampled_check(weights: Weights, count: int) -> Check:
     check = Check(error, error, weights.pareto_k, min(weights.ess, count))
     if weights.ess < FEWEST_EFFECTIVE:
         return check.failing(f"importance sampling reached only {weights.ess:.0f} effective draws")
-    return (
-        check
-        if weights.pareto_k < 0.7 or weights.efficiency > 0.5
-        else check.failing(f"the importance weights' Pareto k is {weights.pareto_k:.2f}")
-    )
+    return check if weights.pareto_k < 0.7 or weights.efficiency > 0.5 else check.failing(_heavy_tail(weights))
 
 
 def resample(weights: Array, count: int, rng: np.random.Generator) -> Array:

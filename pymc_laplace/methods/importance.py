@@ -53,14 +53,14 @@ def _budget(target: Integrand) -> int:
     return int(np.clip(_WORK / (target.cost + 300 + 100 * target.size), _FEWEST_POINTS, _MOST_POINTS))
 
 
-def adapt(target: Integrand, proposal: Mixture, rng: np.random.Generator) -> tuple[Mixture, Sample, int]:
+def adapt(target: Integrand, proposal: Mixture, rng: np.random.Generator, budget: int) -> tuple[Mixture, Sample, int]:
     """The best proposal found, its last sample, and the evaluations that are left."""
-    left, size = _budget(target), target.size
+    left, size = budget, target.size
     count = min(max(1_500, 3 * size**2), left // 8)
     samples = [draw(target, proposal, count, rng)]
     best, stale = (proposal, samples[0]), 0
     while (
-        _score(best[1]) < _GOOD_EFFICIENCY and stale < 3 and len(samples) < _MOST_STAGES and left > _budget(target) / 2
+        _score(best[1]) < _GOOD_EFFICIENCY and stale < 3 and len(samples) < _MOST_STAGES and left > budget / 2
     ):
         points, weights = _pooled(samples[-3:], size, rng)
         if not len(points):
@@ -71,7 +71,7 @@ def adapt(target: Integrand, proposal: Mixture, rng: np.random.Generator) -> tup
             proposal = proposal.refitted(points, weights, wanted)
         except np.linalg.LinAlgError:
             break
-        count = min(int(1.3 * count), _budget(target) // 10)
+        count = min(int(1.3 * count), budget // 10)
         samples.append(draw(target, proposal, count, rng))
         left -= count
         stale = 0 if _score(samples[-1]) > 1.1 * _score(best[1]) else stale + 1
@@ -103,7 +103,7 @@ def _pooled(samples: Sequence[Sample], size: int, rng: np.random.Generator) -> t
 
 def weighted_sample(target: Integrand, proposal: Mixture, wanted: float, rng: np.random.Generator) -> Sample:
     """A sample with `wanted` effective draws, as far as the budget reaches."""
-    proposal, sample, left = adapt(target, proposal, rng)
+    proposal, sample, left = adapt(target, proposal, rng, _budget(target))
     for _ in range(4):
         efficiency = max(sample.weights.efficiency, 1e-9)
         goal = wanted if sample.weights.pareto_k < 0.7 or efficiency > 0.5 else max(wanted, 2 * sample.weights.ess)

@@ -6,7 +6,7 @@ import numpy as np
 
 from pymc_laplace import progress
 from pymc_laplace.arrays import Array
-from pymc_laplace.methods import importance
+from pymc_laplace.methods import importance, stein
 from pymc_laplace.methods.check import FEWEST_EFFECTIVE, judge, resample, resampled_check
 from pymc_laplace.methods.conditional import Split
 from pymc_laplace.methods.inner import Integrator, Node
@@ -108,7 +108,7 @@ def _analytic_check(
     # What was neglected grows about as the square of a scale, so this is the bias that its slope gives.
     bias = 2 * max(abs(neglected) - 2 * noise, 0) * min(np.linalg.norm(peak.root, axis=1).max(initial=0.05), 0.3)
     skew = float(np.abs(centre.skew).max()) if np.ndim(centre.skew) else 0.0
-    check = judge(interpolation + bias + 0.02 * skew**2, interpolation + 0.04 * skew**2, slack=1.3)
+    check = judge(interpolation + bias + 0.02 * skew**2, interpolation + (0.04 + 0.15 * _curving(target, integrate.model, centre)) * skew**2, slack=1.3)
     if not all(node.is_converged for node in bulk):
         check = check.failing("expectation propagation did not converge")
     if not integrate.model.is_gaussian_beside_sites:
@@ -116,6 +116,20 @@ def _analytic_check(
     if peak.drift is not None:
         check = check.failing("the hyperparameters have no mode")
     return check, float(np.sqrt((interpolation / 2) ** 2 + neglected**2 + noise**2))
+
+
+def _curving(target: Target, model: Split, node: Node) -> float:
+    """A transform magnifies the error in a skewed marginal's shape."""
+    skew = np.abs(node.skew)
+    steps = node.sd * (skew / max(np.max(skew), 1e-9)) ** 2
+    centre, *sides = (_whole(model, node.hyper, node.mean + sign * steps) for sign in (0, 1, -1))
+    return stein.curving(target, centre, np.array(sides))
+
+
+def _whole(model: Split, hyper: Array, latent: Array) -> Array:
+    point = np.empty(len(hyper) + len(latent))
+    point[model.hyper_index], point[model.latent_index] = hyper, latent
+    return point
 
 
 def _weighed_fit(target: Target, mixture: _Mixture, request: Request) -> Fit | None:
@@ -147,6 +161,4 @@ def _centre(integrate: Integrator, peak: Peak, near: Node) -> Array:
     model = integrate.model
     with np.errstate(all="ignore"):
         end = integrate.latent_mode(model.given(peak.centre), near.mean)
-    point = np.empty(len(model.latent_index) + len(model.hyper_index))
-    point[model.hyper_index], point[model.latent_index] = peak.centre, end.point if end else near.mean
-    return point
+    return _whole(model, peak.centre, end.point if end else near.mean)

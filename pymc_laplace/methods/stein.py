@@ -29,7 +29,6 @@ class Probe:
     log_ratios: Array
     slopes: Array
     curving: float
-    """How far the map to the user's scale bends within one sd: σ, for a log-normal."""
 
     @property
     def pairs(self) -> int:
@@ -121,10 +120,11 @@ def antithetic(pairs: int, size: int, rng: np.random.Generator) -> Array:
 def probe(target: Target, gaussian: Gaussian, noise: Array) -> Probe:
     points = gaussian.at(noise)
     logp, slopes = target.logp_grad(points)
-    return Probe(gaussian, noise, logp - gaussian.logq(noise), slopes, _curving(target, gaussian.mean, points[:64]))
+    return Probe(gaussian, noise, logp - gaussian.logq(noise), slopes, curving(target, gaussian.mean, points[:64]))
 
 
-def _curving(target: Target, centre: Array, points: Array) -> float:
+def curving(target: Target, centre: Array, points: Array) -> float:
+    """From antithetic `points`, how far the map to the user's scale bends within one sd: σ, for a log-normal."""
     values = target.constrain(np.vstack([centre, points]))
     with np.errstate(all="ignore"):
         even, odd = (values[1::2] + values[2::2]) / 2 - values[0], (values[1::2] - values[2::2]) / 2

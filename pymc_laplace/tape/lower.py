@@ -24,7 +24,7 @@ from pymc_laplace.tape.lower_scan import scan
 from pymc_laplace.tape.moves import SHORT_AXIS, gather, reduce_axes, reshape, slices_along
 from pymc_laplace.tape.node import Node, constant, full, operation
 from pymc_laplace.tape.opaque import Call, flip, from_pytensor, nodes_among, one_at_a_time, opaque
-from pymc_laplace.tape.program import Program
+from pymc_laplace.tape.program import examples
 from pymc_laplace.tape.reductions import cumulative_sum, frozen, log_sum_exp, maximum, sum_axes
 
 
@@ -207,7 +207,7 @@ def _random(apply: Apply, noise: Node, size: Node | None, *parameters: Node) -> 
         values = [flip(array).astype(dtype, copy=False) for array, dtype in zip(arrays, dtypes, strict=True)]
         return flip(np.asarray(op.rng_fn(generators[0], *values, (len(generators), *stack))))
 
-    shape = kernel(*Program([], [noise, *parameters])()).shape[1:]
+    shape = kernel(*(value[None] for value in examples([noise, *parameters]))).shape[1:]
     dtype = float if op.dtype.startswith("float") else op.dtype
     return [noise, operation("random", kernel, (noise, *parameters), shape, dtype, key=apply)]
 

@@ -8,9 +8,9 @@ from pytensor.graph.basic import Apply
 
 from pymc_laplace.arrays import Array
 from pymc_laplace.tape.lower_indexing import DynamicShapeError
-from pymc_laplace.tape.node import Node, placeholder
+from pymc_laplace.tape.node import Node, ancestors, dependents, placeholder
 from pymc_laplace.tape.opaque import Call, nodes_among, opaque
-from pymc_laplace.tape.program import STEP_COST, Program
+from pymc_laplace.tape.program import STEP_COST, Program, examples
 
 
 def scan(lower: Callable[[Sequence[Any], dict[Any, Any]], list[Any]], apply: Apply, *operands: Any) -> list[Node]:
@@ -30,10 +30,13 @@ def scan(lower: Callable[[Sequence[Any], dict[Any, Any]], list[Any]], apply: App
     reads = [(k, origin[k] + tap) for k, tap_list in enumerate([(0,)] * info.n_seqs + taps) for tap in tap_list]
     stores = [(k, origin[k] + tap) for k, tap_list in enumerate(writes, info.n_seqs) for tap in tap_list]
 
-    varying = [x for x in nodes_among(fixed) if not x.is_constant]
+    # Stand-ins keep simplifications from reaching behind the loop's own inputs.
+    varying = {x: placeholder(example) for x in nodes_among(fixed) if not x.is_constant for example in examples([x])}
     inputs = [placeholder(np.ones(series[k].shape[:-1], series[k].dtype)) for k, _ in reads]
-    outputs = lower(op.inner_outputs[: len(stores)], dict(zip(op.inner_inputs, [*inputs, *fixed], strict=True)))
-    body = Program([*inputs, *varying], outputs)
+    known = dict(zip(op.inner_inputs, [*inputs, *(varying.get(x, x) if isinstance(x, Node) else x for x in fixed)], strict=True))
+    outputs = lower(op.inner_outputs[: len(stores)], known)
+    invariant = _invariants(outputs, inputs)
+    prelude, body = Program(list(varying.values()), invariant), Program([*inputs, *invariant], outputs)
     fresh = outputs[len(outputs) - info.n_nit_sot :]
     shapes = [(x.shape, x.dtype) for x in series[info.n_seqs :]]
     shapes += [((*x.shape, length), x.dtype) for x, length in zip(fresh, lengths, strict=True)]
@@ -42,7 +45,7 @@ def scan(lower: Callable[[Sequence[Any], dict[Any, Any]], list[Any]], apply: App
     def kernel(*arrays: Array) -> list[Array]:
         timelines = [list(np.moveaxis(array, -1, 0)) for array in arrays[1 : 1 + len(series)]]
         timelines += [[np.zeros((1, *x.shape), x.dtype)] * length for x, length in zip(fresh, lengths, strict=True)]
-        shared = [arrays[position] for position in positions]
+        shared = prelude.run([arrays[position] for position in positions])
         for step in range(steps):
             results = body.run([timelines[k][step + offset] for k, offset in reads] + shared)
             for (k, offset), result in zip(stores, results, strict=True):
@@ -51,6 +54,14 @@ def scan(lower: Callable[[Sequence[Any], dict[Any, Any]], list[Any]], apply: App
 
     calls = steps * (3 + int(body.overhead / STEP_COST))
     return opaque(Call(apply, operands, steps * (body.cost + len(stores)), calls), kernel, shapes) + generators
+
+
+def _invariants(outputs: list[Node], inputs: list[Node]) -> list[Node]:
+    """The nodes that the loop reads but that do not change from step to step."""
+    ordered = ancestors(outputs)
+    changing = dependents(ordered, [*inputs, *(node for node in ordered if node.kind == "random")])
+    read = [*(arg for node in ordered if node in changing for arg in node.args), *outputs]
+    return [node for node in dict.fromkeys(read) if node not in changing and not node.is_constant]
 
 
 def _stack(timeline: list[Array]) -> Array:

@@ -17,7 +17,7 @@ from pytensor.tensor.type import DenseTensorType
 from pymc_laplace.arrays import Array, Shape, read_only
 from pymc_laplace.errors import LaplaceError
 from pymc_laplace.tape.node import Node, constant, operation
-from pymc_laplace.tape.program import Program
+from pymc_laplace.tape.program import examples
 
 type Operands = Sequence[Any]
 """One entry for each input of a PyTensor node: a `Node`, or a plain object such as a sparse matrix."""
@@ -95,10 +95,10 @@ def opaque(call: Call, kernel: Callable[..., Sequence[Array]], outputs: Sequence
 def one_at_a_time(apply: Apply, operands: Operands) -> list[Any]:
     """Any Op, through its `perform`. Where that raises, the result is NaN."""
     perform, args = performer(apply), nodes_among(operands)
-    examples = [array[0, ...] for array in Program([], args)()]
+    values = examples(args)
     try:
         with np.errstate(all="ignore"):
-            results = perform(_arguments(apply, operands, examples))
+            results = perform(_arguments(apply, operands, values))
     except Exception as error:
         raise LaplaceError(
             f"The Op {apply.op} raised {type(error).__name__} at the starting point: {error}. "

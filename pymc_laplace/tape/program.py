@@ -31,6 +31,8 @@ class Program:
     def __init__(self, inputs: Sequence[Node], outputs: Sequence[Node]) -> None:
         given = {node: slot for slot, node in enumerate(inputs)}
         needed = [node for node in ancestors(outputs, inputs) if node not in given]
+        if any(node.kind == "input" for node in needed):
+            raise AssertionError("an output depends on an input that the program is not given")
         slots = given | {node: len(inputs) + slot for slot, node in enumerate(needed)}
         self._nodes = [node for node in needed if node.kernel]
         self._stored = [None if node.kernel else node.data for node in needed]
@@ -91,6 +93,12 @@ class Program:
         matrices = [arg.size for node in self._nodes if node.kind == "matmul" for arg in node.args if arg.is_constant]
         amortised = max(10 * self.overhead // (self.cost + 1), max(matrices, default=0) // largest)
         return int(max(1, CACHED_ELEMENTS // largest, min(amortised, MOST_ELEMENTS // largest)))
+
+
+def examples(nodes: Sequence[Node]) -> list[Array]:
+    """The nodes' values, without a batch axis, when each input has its example value."""
+    inputs = [node for node in ancestors(nodes) if node.kind == "input"]
+    return [array[0, ...] for array in Program(inputs, nodes)(*(node.data for node in inputs))]
 
 
 def _elements(node: Node) -> float:

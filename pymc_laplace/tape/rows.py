@@ -7,6 +7,7 @@ import numpy as np
 import pytensor.scalar as ps
 
 from pymc_laplace.arrays import Array
+from pymc_laplace.tape.degree import degree_of
 from pymc_laplace.tape.elementwise import add, apply, cast, is_check, is_elementwise, multiply, negate, switch
 from pymc_laplace.tape.moves import (
     MOVES,
@@ -19,7 +20,7 @@ from pymc_laplace.tape.moves import (
     reshape,
     slices_along,
 )
-from pymc_laplace.tape.node import Node, constant, placeholder
+from pymc_laplace.tape.node import Node, ancestors, constant, placeholder
 from pymc_laplace.tape.reductions import frozen
 
 MOST_PREDICTORS = 3
@@ -115,7 +116,15 @@ def _broadcast_index(node: Node, arg: Node, index: Array) -> Array:
 
 
 def summands(term: Node, degrees: dict[Node, int]) -> Iterator[Node]:
-    """Arrays whose elements add up to the term's, with sums over rows undone."""
+    """Arrays whose elements add up to the term's, with sums over rows undone. `degrees` gains the new nodes."""
+    for part in _summands(term, degrees):
+        for node in ancestors([part], degrees):
+            if node not in degrees and any(arg in degrees for arg in node.args):
+                degrees[node] = degree_of(node, degrees)
+        yield part
+
+
+def _summands(term: Node, degrees: dict[Node, int]) -> Iterator[Node]:
     args = term.args
     if degrees.get(term, 0) <= 2:
         yield term

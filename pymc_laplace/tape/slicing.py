@@ -1,5 +1,7 @@
 """Some of a node's rows, computed without the others wherever the operations allow."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from pymc_laplace.arrays import Array
@@ -12,8 +14,9 @@ from pymc_laplace.tape.reductions import frozen, matmul
 class RowSlicer:
     """Rows are the last axis on the tape, and PyTensor's first."""
 
-    def __init__(self, rows: Array | slice) -> None:
-        self._rows = rows
+    def __init__(self, rows: Array | slice, given: Collection[Node] = ()) -> None:
+        """The nodes in `given` are indexed, not recomputed."""
+        self._rows, self._given = rows, given
         self._known: dict[tuple[Node, int], Node] = {}
 
     def __call__(self, node: Node, axis: int = -1) -> Node:
@@ -34,6 +37,8 @@ class RowSlicer:
         if node.is_constant:
             return constant(self._pick(node.value, axis))
         shape = self._pick(np.broadcast_to(0, node.shape), axis).shape
+        if node in self._given:
+            return gather([node], self._pick(element_ids(node.shape), axis))
         if is_elementwise(node):
             return apply(node.data, *(self(arg, axis) for arg in node.args))
         match node.kind:
