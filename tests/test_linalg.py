@@ -1,0 +1,107 @@
+"""Every factor, on every pattern, against dense NumPy."""
+
+import numpy as np
+import pytest
+
+from pymc_laplace.linalg.dense import DensePrecision
+from pymc_laplace.linalg.layout import DenseLayout, SparseLayout
+from pymc_laplace.linalg.ldl import LdlAnalysis
+from pymc_laplace.linalg.schur import SchurAnalysis, independent_set
+from pymc_laplace.linalg.sparse import Pattern, SparsePrecision
+
+SIZE = 36
+INDEX = np.arange(SIZE)
+MASKS = {
+    "diagonal": np.eye(SIZE, dtype=bool),
+    "band": abs(INDEX[:, None] - INDEX) <= 2,
+    "arrow": (INDEX[:, None] < 2) | (INDEX < 2),
+    "lattice": np.isin(abs(INDEX[:, None] - INDEX), [1, 6]),
+    "random": np.random.default_rng(0).random((SIZE, SIZE)) < 0.08,
+    "full": np.ones((SIZE, SIZE), bool),
+}
+
+
+def positive_definite(mask):
+    rng = np.random.default_rng(1)
+    half = np.triu(rng.normal(size=mask.shape) * mask, 1)
+    return half + half.T + np.diag(abs(half + half.T).sum(axis=0) + rng.uniform(0.5, 2, len(mask)))
+
+
+def as_precision(matrix, solver, rank):
+    """The precision, and the dense matrix that it stands for. The low-rank term is indefinite."""
+    basis, core = np.random.default_rng(2).normal(size=(rank, SIZE)), np.diag([3, -0.005][:rank])
+    whole = matrix + basis.T @ core @ basis
+    if solver == "dense":
+        return DensePrecision(whole), whole
+    cols, rows = np.nonzero(np.tril(matrix))
+    pattern = Pattern(SIZE, rows, cols)
+    if solver == "qdldl":
+        pattern.analysis = LdlAnalysis(SIZE, rows, cols)
+    else:
+        assert isinstance(pattern.analysis, SchurAnalysis)
+    return SparsePrecision(pattern, matrix[rows, cols], basis, core), whole
+
+
+@pytest.mark.parametrize("rank", [0, 2])
+@pytest.mark.parametrize("solver", ["dense", "schur", "qdldl"])
+@pytest.mark.parametrize("pattern", MASKS)
+def test_factor(pattern, solver, rank):
+    sparse_part = positive_definite(MASKS[pattern])
+    precision, matrix = as_precision(sparse_part, solver, rank)
+    factor, inverse, identity = precision.factor(), np.linalg.inv(matrix), np.eye(SIZE)
+    damped = precision.factor(INDEX + 1.0)  # must leave the first factor intact
+    root, places, vector = factor.root(identity).T, np.nonzero(sparse_part), np.cos(INDEX)
+    entries, basis, core = precision.parts()
+    pairs = [
+        (root @ root.T, inverse),
+        (factor.whiten(identity), root),
+        (factor.solve(vector), inverse @ vector),
+        (factor.entries(*places), inverse[places]),
+        (factor.variances, inverse.diagonal()),
+        (factor.log_det, np.linalg.slogdet(matrix)[1]),
+        (damped.solve(identity), np.linalg.inv(matrix + np.diag(INDEX + 1))),
+        (precision.dense(), matrix),
+        (precision.diagonal(), matrix.diagonal()),
+        (precision.times(vector), matrix @ vector),
+        (entries.toarray() + basis.T @ core @ basis, matrix),
+        (identity, np.eye(SIZE)),
+    ]
+    for found, expected in pairs:
+        np.testing.assert_allclose(found, expected, atol=1e-10)
+
+
+@pytest.mark.parametrize("solver", ["dense", "schur", "qdldl"])
+@pytest.mark.parametrize("pattern", MASKS)
+def test_indefinite_matrix_has_no_factor(pattern, solver):
+    matrix = positive_definite(MASKS[pattern])
+    matrix -= (np.linalg.eigvalsh(matrix)[0] + 0.01) * np.eye(SIZE)
+    precision = as_precision(matrix, solver, 0)[0]
+    assert precision.factor() is None
+    assert precision.factor(np.full(SIZE, 0.02)) is not None
+
+
+@pytest.mark.parametrize("solver", ["dense", "schur", "qdldl"])
+def test_singular_matrix_has_no_factor(solver):
+    steps = np.diff(np.eye(SIZE), axis=0)
+    assert as_precision(steps.T @ steps, solver, 0)[0].factor() is None
+
+
+@pytest.mark.parametrize("pattern", MASKS)
+def test_independent_set_is_uncoupled(pattern):
+    matrix = positive_definite(MASKS[pattern])
+    chosen = independent_set(SIZE, *np.nonzero(np.triu(matrix)))
+    assert np.count_nonzero(matrix[np.ix_(chosen, chosen)]) == chosen.sum() > 0
+
+
+@pytest.mark.parametrize("layout", [DenseLayout, SparseLayout])
+def test_layout_of_a_singular_field_with_a_penalty_on_its_sum(layout):
+    steps = np.diff(np.eye(SIZE), axis=0)
+    half = np.zeros((SIZE + 1, SIZE + 1))
+    half[:SIZE, :SIZE], half[SIZE, SIZE], half[3, SIZE] = steps.T @ steps / 2, 5, 0.1
+    places, sums = np.nonzero(half), np.ones((1, SIZE))
+    extend = np.vstack([np.eye(SIZE), sums])
+    matrix, arranged = extend.T @ (half + half.T) @ extend, layout(SIZE, 1, *places)
+    precision = arranged.assemble(half[places], sums)
+    np.testing.assert_allclose(precision.dense(), matrix, atol=1e-10)
+    covariance = extend @ np.linalg.inv(matrix) @ extend.T
+    np.testing.assert_allclose(arranged.covariances(precision.factor(), sums), covariance[places], atol=1e-8)
