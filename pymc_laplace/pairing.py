@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from pymc_laplace.arrays import Array
-from pymc_laplace.datasets import SAMPLE_DIMS, plain_labels
+from pymc_laplace.datasets import SAMPLE_DIMS
 from pymc_laplace.errors import quoted
 from pymc_laplace.fingerprint import laplace_group, stored_fingerprint
 from pymc_laplace.options import names_among
@@ -29,9 +29,11 @@ class Pairs:
 def wanted_names(idata: xr.DataTree, var_names: Sequence[str] | None) -> list[str]:
     """By default the free variables or, if the fit stored none of them, what it did store."""
     free, stored = list(stored_fingerprint(idata)["variables"]), list(map(str, _posterior(idata, "idata").data_vars))
-    if var_names is not None:
-        return names_among("var_names", var_names, stored)
-    return free if set(free) & set(stored) else stored
+    if var_names is None:
+        return free if set(free) & set(stored) else stored
+    if not (names := names_among("var_names", var_names, stored)):
+        raise ValueError("`var_names` is empty. Name at least one variable, or leave it out.")
+    return names
 
 
 def paired_draws(idata: xr.DataTree, reference: Any, var_names: Sequence[str] | None) -> Pairs:
@@ -40,7 +42,7 @@ def paired_draws(idata: xr.DataTree, reference: Any, var_names: Sequence[str] | 
     _require_same_observations(idata, reference)
     names = [name for name in wanted if name in ours and name in theirs]
     if not names:
-        raise ValueError(f"There is nothing to compare: `reference` has no draws of {quoted(wanted) or 'no names'}.")
+        raise ValueError(f"There is nothing to compare: `reference` has no draws of {quoted(wanted)}.")
     fit: Draws = {name: ours[name].to_numpy() for name in names}
     other: Draws = {name: _matched(ours[name], theirs[name]) for name in names}
     if (count := component_count(laplace_group(idata))) > 1:
@@ -78,7 +80,7 @@ def _matched(ours: xr.DataArray, theirs: xr.DataArray) -> Array:
 
 
 def _axis_labels(draws: xr.DataArray) -> list[list[str]]:
-    return [list(map(str, plain_labels(list(draws.get_index(dim))))) for dim in draws.dims[2:]]
+    return [list(map(str, draws.get_index(dim))) for dim in draws.dims[2:]]
 
 
 def _labels(draws: xr.DataArray) -> list[str]:

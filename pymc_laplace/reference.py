@@ -9,9 +9,12 @@ import xarray as xr
 
 from pymc_laplace.arrays import Array
 from pymc_laplace.density.bound import BoundModel
+from pymc_laplace.density.space import Function
 from pymc_laplace.density.start import valid_start
 
 _PRIOR_DRAWS, _UNDRAWN_SD, _MOST_HALVINGS = 200, 5.0, 60
+_MOST_TRANSFORMED = 10.0
+"""How far a transformed value may move. A vague prior on a scale otherwise gives starts that underflow."""
 _MOST_DEFICIT = 1_000
 """A start's log density may be this many times as low as the default start's. From much lower, chains never arrive."""
 
@@ -29,9 +32,9 @@ def _initvals(bound: BoundModel, chains: int, sampler: str | None, rng: np.rando
     if sampler == "nutpie":  # it takes no list of starts, but draws each chain's by a strategy
         drawn = np.isfinite(bound.prior_points(2, rng)[0])
         return {variable.name: "prior" for variable, span in bound.space.spans.items() if drawn[span].all()}
+    values = Function(bound.space, list(bound.constrained.values()))(dispersed_starts(bound, chains, rng))
     return [
-        {v.value.name: start[span].reshape(v.shape).astype(v.value.dtype) for v, span in bound.space.spans.items()}
-        for start in dispersed_starts(bound, chains, rng)
+        {v.name: value[chain] for v, value in zip(bound.constrained, values, strict=True)} for chain in range(chains)
     ]
 
 
@@ -48,6 +51,9 @@ def dispersed_starts(bound: BoundModel, count: int, rng: np.random.Generator) ->
 
 def _within_reach(bound: BoundModel, starts: Array, default: Array) -> Array:
     """The starts, each pulled towards the default until NUTS can move from it."""
+    reach = np.full(len(default), np.inf)
+    reach[bound.space.coordinates(v for v in bound.space.variables if v.transform)] = _MOST_TRANSFORMED
+    starts = np.clip(starts, default - reach, default + reach)
     lowest = -_MOST_DEFICIT * (abs(bound.density.logp(default[None])[0]) + len(default))
     for _ in range(_MOST_HALVINGS):
         logp, slopes = bound.density.logp_grad(starts)

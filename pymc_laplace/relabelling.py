@@ -4,6 +4,7 @@ import itertools
 import math
 import re
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -44,7 +45,7 @@ def _axes(draws: Array, count: int) -> list[int]:
     return [axis for axis in range(2, draws.ndim) if draws.shape[axis] == count]
 
 
-def _keys(fit: Draws, count: int) -> Iterator[tuple[str, tuple[int | slice, ...]]]:
+def _keys(fit: Draws, count: int) -> Iterator[tuple[str, tuple[Any, ...]]]:
     """Each vector of `count` elements, as a variable and an index into its draws. Small variables come first."""
     for name in sorted(fit, key=lambda name: fit[name].size):
         for axis in _axes(fit[name], count):
@@ -64,7 +65,8 @@ def _sorted(run: Draws, order: Array, axes: Mapping[str, int | None]) -> Draws:
 def _permuted(draws: Array, order: Array, axis: int | None) -> Array:
     if axis is None:
         return draws
-    return np.take_along_axis(draws, np.expand_dims(order, [i for i in range(2, draws.ndim) if i != axis]), axis)
+    others = tuple(other for other in range(2, draws.ndim) if other != axis)
+    return np.take_along_axis(draws, np.expand_dims(order, others), axis)
 
 
 def _distance(fit: Array, reference: Array) -> float:
