@@ -1,0 +1,63 @@
+import arviz as az
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+from scipy import special
+
+from pymc_laplace import validate
+from tests.helpers import eight_schools, fit, logistic_model
+
+QUICK = {"tune": 300, "chains": 4, "cores": 1, "random_seed": 1, "progressbar": False}
+
+
+@pytest.fixture(scope="module")
+def runs():
+    """A model, its fit, and NUTS started from the fit by the documented line."""
+    with logistic_model()[0] as model:
+        idata = fit()
+        return model, idata, pm.sample(initvals={k: v.values for k, v in idata["laplace_mode"].items()}, **QUICK)
+
+
+def test_result_starts_pm_sample(runs):
+    model, idata, sampled = runs
+    assert set(validate(idata, sampled, model=model)["verdict"]) == {"pass"}
+
+
+def test_loo_agrees_with_nuts(runs):
+    model, *results = runs
+    ours, theirs = (
+        az.loo(pm.compute_log_likelihood(result.copy(), model=model, progressbar=False), pointwise=True)
+        for result in results
+    )
+    assert ours.elpd == pytest.approx(theirs.elpd, abs=0.3)
+    np.testing.assert_allclose(ours.elpd_i, theirs.elpd_i, atol=0.06)
+
+
+@pytest.mark.parametrize("backend", ["numba", "jax"])
+@pytest.mark.parametrize("build", [lambda: logistic_model()[0], lambda: eight_schools(False)], ids=["flat", "nested"])
+def test_backends_give_the_default_answer(backend, build):
+    if backend == "jax":
+        pytest.importorskip("jax")
+    default, compiled = fit(build()), fit(build(), backend=backend)
+    assert compiled["laplace"].attrs["method"] == default["laplace"].attrs["method"]
+    assert float(compiled["laplace"]["log_evidence"]) == pytest.approx(float(default["laplace"]["log_evidence"]))
+    for name, draws in default["posterior"].data_vars.items():
+        np.testing.assert_allclose(compiled["posterior"][name], draws, atol=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore:::bambi.models", "ignore:::bambi.utils")
+def test_bambi_predicts_from_a_fit_with_group_terms():
+    bambi = pytest.importorskip("bambi")
+    rng = np.random.default_rng(0)
+    site, x = np.arange(1200) % 12, rng.normal(3, 1, 1200)
+    truth = special.expit(rng.normal(0, 1, 12)[site] + x - 2.5)
+    data = pd.DataFrame({"y": rng.binomial(1, truth), "x": x, "site": [f"site {number}" for number in site]})
+    model = bambi.Model("y ~ x + (1 | site)", data, family="bernoulli", center_predictors=False)
+    model.build()
+    idata = fit(model.backend.model, draws=250)
+    own = idata["posterior"]["p"].mean(["chain", "draw"]).values[:100]
+    model.predict(idata, data=data[:100], kind="response")
+    np.testing.assert_allclose(idata["posterior"]["p"].mean(["chain", "draw"]), own)
+    assert np.abs(own - truth[:100]).mean() < 0.06
+    assert idata["posterior_predictive"]["y"].shape == (4, 250, 100)
