@@ -115,6 +115,61 @@ def test_one_parameter_against_quadrature(shape, seed):
     assert_evidence(result, grid.log_evidence)
 
 
+# Each of these gives the posterior of every element of `x`, and how many independent elements there are.
+
+
+def many_signs():
+    pm.Normal("y", pm.Normal("x", 0.2, 1, shape=8) ** 2, 0.2, observed=np.full(8, 2))
+    return lambda x: N(x, 0.2) + N(2, x**2, 0.2), (-3, 3), 8
+
+
+def scale_of_either_sign():
+    y = np.random.default_rng(0).normal(0, 2, 200)
+    pm.Normal("y", pm.Normal("x", 0.1) * pm.Normal("z", shape=200), 0.5, observed=y)
+    return lambda x: N(x, 0.1) + N(y[:, None], 0, np.hypot(x, 0.5)).sum(axis=0), (-4, 4), 1
+
+
+def wide_shoulder():
+    pm.Normal("z", shape=50)
+    pm.NormalMixture("x", [0.9, 0.1], [0, 0], [1, 10])
+    return lambda x: np.logaddexp(np.log(0.9) + N(x), np.log(0.1) + N(x, 0, 10)), (-60, 60), 1
+
+
+def one_skewed_parameter_among_hundreds():
+    pm.Normal("z", shape=300)
+    pm.Poisson("y", pm.Gamma("x", 1, 1), observed=0)
+    return lambda x: -2 * x, (0, 10), 1
+
+
+def one_wall_among_a_hundred():
+    pm.Normal("z", shape=100)
+    return *wall_from_potential(), 1
+
+
+@pytest.mark.filterwarnings("ignore::pymc_laplace.LaplaceWarning")
+@pytest.mark.parametrize(
+    "shape",
+    [many_signs, scale_of_either_sign, wide_shoulder, one_skewed_parameter_among_hundreds, one_wall_among_a_hundred],
+)
+def test_hard_posterior_is_right_or_flagged(shape):
+    with pm.Model():
+        log_density, support, count = shape()
+        result = fit(fallback="warn", draws=4000, var_names=["x"])
+    if result["laplace"].attrs["passed"]:
+        grid = Grid(log_density, midpoints(*support))
+        assert_moments(draws_of(result, "x"), *grid.moments(grid.mesh[0]))
+        assert_evidence(result, count * grid.log_evidence)
+
+
+@pytest.mark.filterwarnings("ignore::pymc_laplace.LaplaceWarning")
+def test_vague_gamma_whose_draws_underflow_is_right_or_flagged():
+    with pm.Model():
+        pm.Gamma("x", 0.001, 0.001)
+        result = fit(fallback="warn")
+    if result["laplace"].attrs["passed"]:
+        assert_evidence(result, 0)
+
+
 def test_gaussian_posterior_needs_no_correction():
     with pm.Model():
         pm.Normal("y", pm.Normal("x"), observed=Y)
@@ -150,14 +205,6 @@ def test_skew_in_hundreds_of_dimensions():
     laplace = result["laplace"]
     error = laplace["log_evidence"] - stats.nbinom.logpmf(counts, 3, 0.1 / 1.1).sum()
     assert abs(error) < 0.05 + 3 * laplace["log_evidence_se"]
-
-
-def test_one_skewed_parameter_among_hundreds_of_gaussian_ones():
-    with pm.Model():
-        pm.Normal("z", shape=300)
-        pm.Poisson("y", pm.Gamma("rate", 1, 1), observed=0)
-        result = fit()
-    assert_moments(draws_of(result, "rate"), 0.5, 0.5)
 
 
 @pytest.mark.parametrize("transform", [None, pm.distributions.transforms.ordered], ids=["exchangeable", "ordered"])

@@ -265,6 +265,36 @@ def test_effects_stay_sharp_when_groups_have_very_many_rows(centred):
     assert_moments(draws_of(result, "effect"), special.logit(y / trials), np.sqrt(trials / y / (trials - y)))
 
 
+def test_robust_likelihood_in_small_clusters():
+    rng = np.random.default_rng(13)
+    y = rng.normal(size=10) + 0.5 * rng.standard_t(3, (3, 10))
+    with pm.Model():
+        pm.StudentT("y", nu=3, mu=cluster_effects(10, centred=True), sigma=0.5, observed=y)
+        result = fit(draws=4000)
+    axes = midpoints(-3, 3, 50), midpoints(0.02, 5, 60)
+    assert_clusters(result, *clusters_by_quadrature(lambda a: stats.t.logpdf(y, 3, a[..., None], 0.5).sum(1), *axes))
+
+
+@pytest.mark.filterwarnings("ignore::pymc_laplace.LaplaceWarning")
+def test_heavy_tailed_effects_are_right_or_flagged():
+    rng = np.random.default_rng(81)
+    y = rng.binomial(1, special.expit(2 * rng.standard_t(3, 80).clip(-4, 4) - 3))
+    with pm.Model():
+        effect = pm.StudentT("effect", nu=3, mu=pm.Normal("mu", 0, 0.7), sigma=pm.HalfNormal("tau"), shape=80)
+        pm.Bernoulli("y", logit_p=2 * effect - 3, observed=y)
+        result = fit(method="nested", fallback="warn", draws=4000)
+
+    def log_density(mu, tau):
+        effects = mu[..., None] + tau[..., None] * stats.t.ppf(midpoints(0, 1, 400), 3)
+        p = special.expit(2 * effects - 3).mean(axis=-1)
+        return N(mu, 0, 0.7) + stats.halfnorm.logpdf(tau) + y.sum() * np.log(p) + (80 - y.sum()) * np.log1p(-p)
+
+    if result["laplace"].attrs["passed"]:
+        grid = Grid(log_density, midpoints(-3, 3, 60), midpoints(0, 5, 60))
+        assert_moments(draws_of(result, "tau"), *grid.moments(grid.mesh[1]))
+        assert_evidence(result, grid.log_evidence)
+
+
 def test_beta_binomial_rates():
     rng = np.random.default_rng(0)
     y = rng.binomial(15, rng.beta(2, 8, 50))

@@ -5,6 +5,7 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 import pytest
+from pytensor.tensor.fft import rfft
 
 from pymc_laplace import Laplace
 from tests.helpers import PYTHON_MODE, differences, draws_of, fit
@@ -88,7 +89,7 @@ OPERATIONS = {
     "pseudo-inverse": lambda x: pt.linalg.pinv(x),
     "Lyapunov equation": lambda x: pt.linalg.solve_discrete_lyapunov(pt.tanh(x[:, :3]) / 4, pt.eye(3)),
     "full convolution": lambda x: pt.signal.convolve1d(x, x[0, :2]),
-    "Fourier transform": lambda x: pt.fft.rfft(x),
+    "Fourier transform": lambda x: rfft(x),
     "vectorised function": lambda x: pt.vectorize(lambda row: pt.sort(row) @ row, "(n)->()")(x),
     "inner graph": lambda x: pytensor.OpFromGraph([v := pt.dmatrix()], [pt.sin(v) @ v.T])(x),
     "scan backwards": lambda x: scan(lambda row, last: pt.sin(last) + row, x, x[0], go_backwards=True),

@@ -94,6 +94,9 @@ OTHERS = {
     "Mixture of Gammas": lambda: pm.Mixture("x", [0.4, 0.6], pm.Gamma.dist([2, 20], [1, 2])),
     "Mixture of Uniforms": lambda: pm.Mixture("x", [0.4, 0.6], [pm.Uniform.dist(0, 2), pm.Uniform.dist(0, 2)]),
     "CustomDist": lambda: pm.CustomDist("x", 1.0, dist=lambda mu, size: 2 * pm.Logistic.dist(mu, size=size) + 1),
+    "CustomDist, unnormalised by hand": lambda: pm.CustomDist("x", logp=lambda value: -(value**2) / 2),
+    "sum to one": lambda: pm.Dirichlet("x", [2.0, 3, 4], default_transform=tr.sum_to_1),
+    "zero sum of a Normal": lambda: pm.Normal("x", shape=4, transform=tr.ZeroSumTransform([-1])),
     "random bounds": lambda: pm.Uniform("x", 0, pm.Gamma("upper", 3, 1)),
     "funnel": lambda: pm.Normal("x", 0, pm.LogNormal("scale", 0, 1.5), shape=5),
     "ordered": lambda: pm.Normal("x", shape=3, **ORDERED),
@@ -137,6 +140,7 @@ def test_compound_distribution_or_transform(name):
 IMPROPER = {
     "Flat": lambda: pm.Flat("x"),
     "HalfFlat": lambda: pm.HalfFlat("x"),
+    "Flat, by hand": lambda: pm.CustomDist("x", logp=lambda value: 0 * value),
     "ICAR": lambda: pm.ICAR("x", W=RING),
     "walk from a Flat start": lambda: pm.GaussianRandomWalk("x", init_dist=pm.Flat.dist(), shape=5),
 }

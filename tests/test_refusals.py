@@ -124,6 +124,26 @@ def missing_discrete_predictor():
     pm.Normal("y", pm.Poisson("k", 3, observed=np.where(X > 0.9, np.nan, GROUP)), observed=Y)
 
 
+@refused("`x`")
+def atom_in_a_censored_prior():
+    pm.Censored("x", pm.Normal.dist(), 0, None)
+
+
+@refused("`x`")
+def atom_in_a_hurdle_prior():
+    pm.HurdleGamma("x", 0.5, 2, 1)
+
+
+@refused("`x`")
+def atom_in_a_mixture_prior():
+    pm.Mixture("x", [0.5, 0.5], [pm.DiracDelta.dist(0.0), pm.Normal.dist(3, 1)])
+
+
+@refused("`noisy`", "random")
+def random_potential():
+    pm.Potential("noisy", -((pm.Normal("x") + pm.Normal.dist()) ** 2))
+
+
 @refused("`y[2]`")
 def negative_count():
     pm.Poisson("y", pm.Exponential("rate", 1), observed=[1, 2, -1])
