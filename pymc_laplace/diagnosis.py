@@ -26,7 +26,7 @@ def _unconfined(bound: BoundModel) -> tuple[Array, Array]:
     both, upwards = np.zeros((2, bound.space.size), bool)
     for variable, span in bound.space.spans.items():
         if variable.rv in bound.graphs.improper:
-            (upwards if getattr(variable.transform, "name", "") == "log" else both)[span] = True
+            (upwards if variable.transform_name == "log" else both)[span] = True
     return both, upwards
 
 
@@ -78,15 +78,14 @@ def refuse_open_tails(bound: BoundModel, logp: Callable[[Array], Array], point: 
     for axis in np.flatnonzero(both | upwards):
         offsets = np.array([10.0, 20.0]) if upwards[axis] else sd[axis] * np.array([1e4, 1e8, -1e4, -1e8])
         near, far = logp(point + np.outer(offsets, np.arange(len(point)) == axis)).reshape(-1, 2).T
-        if ((far + both[axis] * np.log(1e4) > near - 0.5) & (near > peak - _NEGLIGIBLE)).any():
-            faulty.append(axis)
-        elif upwards[axis] and point[axis] > _HUGE_LOG and _is_level_below(logp, point, axis):
+        is_open = ((far + both[axis] * np.log(1e4) > near - 0.5) & (near > peak - _NEGLIGIBLE)).any()
+        if is_open or (upwards[axis] and point[axis] > _HUGE_LOG and _is_level_below(logp, point, axis)):
             faulty.append(axis)
     if faulty:
         raise running_off(bound, index[faulty])
 
 
-def _is_level_below(logp: Callable[[Array], Array], point: Array, axis: int) -> bool:
+def _is_level_below(logp: Callable[[Array], Array], point: Array, axis: int | np.integer) -> bool:
     """Whether only the Jacobian changes on the way up to a huge value, so that rounding alone made it a mode."""
     offsets = np.array([0.4, 0.6]) * point[axis]
     values = logp(point - np.outer(offsets, np.arange(len(point)) == axis)) + offsets

@@ -193,9 +193,14 @@ class Laplace:
             bool(progressbar),
         )
         compile_options = _compile_options(backend, compile_kwargs)
-        sampler_arguments = {"draws": draws, "chains": chains, "progressbar": progressbar, "quiet": not progressbar}
+        sampler_arguments: dict[str, Any] = {
+            "draws": draws,
+            "chains": chains,
+            "progressbar": progressbar,
+            "quiet": not progressbar,
+        }
         sampler_arguments |= {"random_seed": int(rng.integers(2**31)), "compile_kwargs": compile_options or None}
-        with progress.reporting(options.progressbar):
+        with progress.reporting(options.progressbar), np.errstate(all="ignore"):
             result = self._fit(
                 options, initvals, self._density(compile_options), rng, sampler_arguments | dict(options.nuts_kwargs)
             )
@@ -214,7 +219,7 @@ class Laplace:
         bound, count = self._bound, options.draws * options.chains
         start = valid_start(bound, self._start(initvals, rng), rng)
         outputs = bound.outputs(options.var_names)
-        largest = options.var_names[int(np.argmax([node.size for node in outputs]))]
+        _, largest = max(zip((node.size for node in outputs), options.var_names, strict=True), default=(0, ""))
         require_memory(
             count * sum(node.size for node in outputs),
             f"{count:,} draws",

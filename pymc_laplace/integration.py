@@ -1,6 +1,8 @@
 """The nested rung: split the model, and integrate the latent block out."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -15,8 +17,9 @@ from pymc_laplace.methods import modes
 from pymc_laplace.methods.conditional import Exact
 from pymc_laplace.methods.gaussian import at_mode
 from pymc_laplace.methods.inner import Integrator
+from pymc_laplace.methods.joint import whole
 from pymc_laplace.methods.nested import nested_fit
-from pymc_laplace.methods.outer import Peak, find_peak
+from pymc_laplace.methods.outer import Peak, find_peak, other_peaks
 from pymc_laplace.methods.target import Fit, Request, Section
 from pymc_laplace.options import Options
 from pymc_laplace.tape.gradient import NoDerivativeError
@@ -39,15 +42,22 @@ def integrate_out(
     )
     integrate = Integrator(model, start[model.latent_index])
     peak = _peak(bound, model, integrate, start[model.hyper_index])
-    if not model.is_log_concave and _has_other_latent_modes(bound, density, model, integrate, peak, request.rng):
+
+    def prior(index: Array, count: int) -> Array:
+        return bound.prior_points(count, request.rng)[:, index]
+
+    if not model.is_log_concave and _has_other_latent_modes(
+        density, integrate, peak, partial(prior, model.latent_index), request.rng
+    ):
         raise Unsuited("the latent block has several modes")
+    peaks = other_peaks(integrate, peak, partial(prior, model.hyper_index))
     try:
-        fit = nested_fit(density, integrate, peak, request, None if len(wanted) == density.size else wanted)
+        fit = nested_fit(density, integrate, peaks, request, None if len(wanted) == density.size else wanted)
     except np.linalg.LinAlgError as error:
         raise Unsuited("the hyperparameters' density could not be interpolated") from error
     if not model.hyper.size and options.method == "auto" and not options.latent:
-        return replace(fit, method="corrected", centre=None)
-    return replace(fit, notes={"latent": ", ".join(variable.name for variable in model.latent.variables)})
+        return replace(fit, method="corrected")
+    return replace(fit, notes=fit.notes | {"latent": ", ".join(variable.name for variable in model.latent.variables)})
 
 
 def _split(bound: BoundModel, options: Options) -> SplitModel:
@@ -59,7 +69,7 @@ def _split(bound: BoundModel, options: Options) -> SplitModel:
         raise Unsuited(
             f"`latent` leaves {outside} hyperparameters, and at most {MOST_HYPERPARAMETERS} can be integrated over"
         )
-    if any(getattr(variable.transform, "name", "") == "circular" for variable in bound.space.variables):
+    if any(variable.transform_name == "circular" for variable in bound.space.variables):
         raise Unsuited("a variable is periodic")
     try:
         return SplitModel(bound, latent)
@@ -84,18 +94,14 @@ def _peak(bound: BoundModel, model: SplitModel, integrate: Integrator, start: Ar
 
 
 def _has_other_latent_modes(
-    bound: BoundModel, density: Density, model: SplitModel, integrate: Integrator, peak: Peak, rng: np.random.Generator
+    density: Density, integrate: Integrator, peak: Peak, prior: Callable[[int], Array], rng: np.random.Generator
 ) -> bool:
+    model = integrate.model
     conditional = model.given(peak.centre)
-    with np.errstate(all="ignore"):
-        end = integrate.latent_mode(conditional, peak.nodes[0].mean)
+    end = integrate.latent_mode(conditional, peak.top.mean)
     if end is None or not end.is_maximum:
         return False
-    point = np.zeros(density.size)
-    point[model.hyper_index] = peak.centre
-    section, gaussian = Section(density, point, model.latent_index, Exact(conditional).precision), at_mode(end)
-    starts = modes.starting_points(
-        section, end, gaussian, lambda count: bound.prior_points(count, rng)[:, model.latent_index], rng
-    )
-    found = modes.other_modes(section, end, gaussian, starts[:: max(1, len(starts) // 8)], lambda points: points)
-    return bool(found) and (len(kept := modes.relevant([(end, gaussian), *found])[0]) > 1 or kept[0][0] is not end)
+    section = Section(density, whole(model, peak.centre, end.point), model.latent_index, Exact(conditional).precision)
+    search = modes.Search(section, (end, at_mode(end)), prior)
+    search.send(4 if density.cost > 1e5 else 12, rng)
+    return any(mode is not end for mode, _ in modes.relevant(search.modes)[0])

@@ -152,13 +152,11 @@ class Ladder:
             )
         self._require_peak()
         fit = corrected.textbook_fit(self.survey.target, self._probe, textbook_log_normalizer(peak), self.request)
-        if len(self.survey.gaussians) > 1:
-            fit = replace(fit, check=fit.check.failing(f"the posterior has {len(self.survey.gaussians)} modes"))
-        return self._from_survey(fit)
+        return self._from_survey(replace(fit, check=fit.check.failing(self.survey.complication)))
 
     def _gaussian_if_exact(self) -> Fit | None:
         peak = self.survey.peak
-        is_worth_trying = peak.is_maximum and len(self.survey.gaussians) == 1
+        is_worth_trying = peak.is_maximum and not self.survey.complication
         return (
             self._gaussian()
             if is_worth_trying and corrected.looks_exact(self._probe, textbook_log_normalizer(peak))
@@ -167,12 +165,11 @@ class Ladder:
 
     def _recentred(self) -> Fit | None:
         self._require_peak()
-        if len(self.survey.gaussians) > 1:
+        found, is_last_chance = self.survey, self.density.size > importance.MOST_DIMENSIONS
+        if not is_last_chance and (found.complication or not self._recentred_probe.check(margin=-2, slack=1.5).passed):
             return None
-        is_last_chance = self.density.size > importance.MOST_DIMENSIONS
-        if not (is_last_chance or self._recentred_probe.check(margin=-2, slack=1.5).passed):
-            return None
-        return self._from_survey(corrected.gaussian_fit(self.survey.target, self._recentred_probe, self.request))
+        fit = corrected.gaussian_fit(found.target, self._recentred_probe, self.request)
+        return self._from_survey(replace(fit, check=fit.check.failing(found.complication)))
 
     def _importance(self) -> Fit | None:
         found = self.survey
@@ -181,8 +178,10 @@ class Ladder:
         gaussians = found.gaussians if len(found.gaussians) > 1 else [self._recentred_probe.gaussian]
         progress.stage("Importance sampling")
         fit = importance.importance_fit(
-            found.target, importance.mixture_of(gaussians, list(found.shares)), self.request
+            found.target, importance.mixture_of(gaussians, list(found.shares), found.tails), self.request
         )
+        if fit and not found.is_complete:
+            fit = replace(fit, check=fit.check.failing(found.complication))
         return fit and self._from_survey(fit)
 
     def _from_survey(self, fit: Fit) -> Fit:
@@ -228,10 +227,12 @@ class Ladder:
         fit = nuts_fit(self.bound, whitening, sampler_arguments)
         if not fit.check.passed:
             _warn(
-                f'{fit.check.failure}. Try `nuts_kwargs={{"target_accept": 0.99}}`, more `draws`, or another parameterisation.'
+                f'{fit.check.failure}. Try `nuts_kwargs={{"target_accept": 0.99}}`, more `draws` or another form.'
             )
         found = self.survey.note if self.peak else ""
-        return replace(fit, notes=fit.notes | {"note": f"{note} {found}".strip()})
+        return replace(
+            fit, copies=self.survey.copies if self.peak else 1, notes=fit.notes | {"note": f"{note} {found}".strip()}
+        )
 
 
 def _badness(fit: Fit) -> float:

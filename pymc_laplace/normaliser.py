@@ -1,10 +1,13 @@
 """The prior's total mass, by which the density's integral is divided to give the evidence."""
 
+import math
+
 import numpy as np
 
 from pymc_laplace.arrays import Array
 from pymc_laplace.density.bound import BoundModel
-from pymc_laplace.density.prior_mass import log_mass
+from pymc_laplace.density.prior_mass import is_written_by_hand, log_mass, ordered_mass
+from pymc_laplace.density.space import Variable
 from pymc_laplace.errors import quoted
 from pymc_laplace.methods import importance, stein
 from pymc_laplace.methods.corrected import recentred
@@ -13,23 +16,36 @@ from pymc_laplace.methods.mode import climb
 from pymc_laplace.methods.target import Estimate, Target
 
 _EFFECTIVE_DRAWS = 8_000
+_MOST_INTEGRATED = 20
+"""A hand-written prior on more parameters than this is taken to be normalised."""
 
 
 def log_prior_mass(bound: BoundModel, start: Array) -> tuple[Estimate, str]:
     """Its logarithm, or NaN and the reason. It belongs to the model, so it does not depend on the fit's seed."""
     if improper := [rv.name for rv in bound.graphs.improper]:
         return Estimate(), f"The prior of {quoted(improper)} is improper, so the evidence is undefined."
-    known = {variable: log_mass(bound, variable) for variable in bound.space.variables}
-    unknown = [variable for variable, mass in known.items() if mass is None]
-    if not unknown:
-        return Estimate(sum(mass or 0 for mass in known.values()), 0.0), ""
-    prior = bound.prior_of(unknown)
-    estimate = _integral(prior, start[bound.space.coordinates(prior.space.variables)])
-    if not estimate.se < 0.5:
-        names = quoted([variable.name for variable in unknown])
-        return Estimate(), f"A transform cuts the prior of {names}, and the mass that remains could not be estimated."
-    others = sum(mass or 0 for variable, mass in known.items() if variable not in prior.space.variables)
-    return Estimate(estimate.value + others, estimate.se), ""
+    known = {variable: _own_mass(bound, variable) for variable in bound.space.variables}
+    parts, unknown = [], [variable for variable, mass in known.items() if mass is None]
+    if unknown:
+        prior = bound.prior_of(unknown)
+        estimate = _integral(prior, start[bound.space.coordinates(prior.space.variables)])
+        is_taken_on_trust = prior.size > _MOST_INTEGRATED or abs(estimate.value) < 3 * estimate.se
+        if not (all(map(is_written_by_hand, unknown)) and is_taken_on_trust):
+            known, parts = {v: mass for v, mass in known.items() if v not in prior.space.variables}, [estimate]
+        if parts and not estimate.se < 0.5:
+            names = quoted([variable.name for variable in unknown])
+            return Estimate(), f"The total mass of the prior of {names} could not be estimated. It may be improper."
+    parts += filter(None, known.values())
+    return Estimate(sum(part.value for part in parts), math.hypot(*(part.se for part in parts))), ""
+
+
+def _own_mass(bound: BoundModel, variable: Variable) -> Estimate | None:
+    if (exact := log_mass(bound, variable)) is not None:
+        return Estimate(exact, 0.0)
+    chances = ordered_mass(bound, variable, np.random.default_rng(0))
+    if chances is None or not (se := chances.std(ddof=1) / chances.mean() / np.sqrt(len(chances))) < 0.02:
+        return None
+    return Estimate(float(np.log(chances.mean())), float(se))
 
 
 def _integral(density: Target, start: Array) -> Estimate:

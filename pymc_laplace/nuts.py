@@ -80,7 +80,7 @@ def convergence(draws: Array, idata: xr.DataTree) -> Check:
         draws = draws[..., np.ptp(draws, axis=(0, 1)) > 0] if np.ptp(draws, axis=(0, 1)).any() else draws
         ess = float(np.min(array_stats.ess(draws, chain_axis=0, draw_axis=1)))
         rhat = float(np.max(array_stats.rhat(draws, chain_axis=0, draw_axis=1))) if len(draws) > 1 else 1.0
-    stats = idata["sample_stats"] if "sample_stats" in idata.children else {}
+    stats: Any = idata["sample_stats"] if "sample_stats" in idata.children else {}
     divergences = int(stats["diverging"].sum()) if "diverging" in stats else 0
     problems = [
         *[f"{divergences} divergences"] * (divergences > 0),

@@ -61,10 +61,14 @@ def names_among(argument: str, given: Any, known: Collection[str]) -> list[str]:
     items = [given] if isinstance(given, str) or hasattr(given, "owner") else given
     if not isinstance(items, Iterable):
         raise TypeError(f"`{argument}` must be a list of variable names, not {given!r}.")
-    names = list(dict.fromkeys(getattr(item, "name", item) for item in items))
+    names = list(dict.fromkeys(_name_of(item) for item in items))
     for name in names:
         require_choice(argument, name, known)
     return names
+
+
+def _name_of(variable: Any) -> str:
+    return getattr(variable, "name", variable)
 
 
 def resolve_model(model: Any) -> pm.Model:
@@ -88,7 +92,7 @@ def initial_values(initvals: Any, shapes: Mapping[str, tuple[int, ...]], ignored
         raise TypeError(f"`initvals` must be a dict from variable names to values, not {type(initvals).__name__}.")
     values = {}
     for key, value in initvals.items():
-        if (name := getattr(key, "name", key)) not in ignored:
+        if (name := _name_of(key)) not in ignored:
             require_choice("initvals", name, shapes)
             values[name] = (
                 value

@@ -99,7 +99,7 @@ def _check_arguments(model: pm.Model, var_name: str, data: Any, method: str, pro
         raise ValueError(f"`prob` must lie between 0 and 1, not {prob!r}.")
 
 
-def _pooled(draws: xr.DataArray) -> Array:
+def _pooled(draws: Any) -> Array:
     values = draws.transpose("chain", "draw", ...).to_numpy()
     return values.reshape(-1, *values.shape[2:])
 
@@ -137,7 +137,7 @@ def _by_draws(found: Quantity, tails: Array, rows: Rows) -> Array:
 
 
 class _Moments:
-    """An affine predictor's posterior mean and sd: its values at the inputs' mean and along a root of their covariance."""
+    """An affine predictor's mean and sd, from its values at the inputs' mean and along a root of their covariance."""
 
     def __init__(self, found: Quantity) -> None:
         predictor = found.output
@@ -170,7 +170,7 @@ def _by_quadrature(output: Node, moments: _Moments, tails: Array, probit: bool, 
     def at(scores: Array) -> Array:
         return link(centre + np.multiply.outer(scores, spread))[0]
 
-    previous = np.inf
+    previous = np.array(np.inf)
     for nodes, weights in map(_rule, _ORDERS):
         values = at(nodes)
         mean = np.tensordot(weights, values, 1)
@@ -203,16 +203,26 @@ def _agrees(quadrature: Summariser, by_draws: Summariser, moments: _Moments, is_
     """On evenly spread rows, and on those where the predictor is lowest, highest and least certain."""
     centre, spread = (np.atleast_2d(values).reshape(-1, np.atleast_1d(values).shape[-1]) for values in moments.values)
     count = min(_PROBED_ROWS, centre.shape[1])
-    keys = centre.min(axis=0), -centre.max(axis=0), -spread.max(axis=0), np.abs(centre).min(axis=0) - 2 * spread.max(axis=0)
+    keys = (
+        centre.min(axis=0),
+        -centre.max(axis=0),
+        -spread.max(axis=0),
+        np.abs(centre).min(axis=0) - 2 * spread.max(axis=0),
+    )
     extreme = [np.argpartition(key, count - 1)[:count] for key in keys]
     rows = np.unique(np.concatenate([np.linspace(0, centre.shape[1] - 1, 2 * count).astype(int), *extreme]))
     quick, exact = quadrature(rows), by_draws(rows)
     limit = _PROBABILITY_LIMIT if is_probability else _MEAN_LIMIT * exact[1] + 1e-9 * np.abs(exact[0])
     errors = np.abs(quick - exact)
-    return bool((errors[0] <= _MARGIN * limit).all() and (errors[1:] <= np.multiply.outer([1, 3, 3], _SD_LIMIT * exact[1] + limit)).all())
+    return bool(
+        (errors[0] <= _MARGIN * limit).all()
+        and (errors[1:] <= np.multiply.outer([1, 3, 3], _SD_LIMIT * exact[1] + limit)).all()
+    )
 
 
-def _labelled(summary: Array, model: pm.Model, name: str, data: Mapping[str, Any], coords: Mapping[str, Sequence[Any]]) -> xr.Dataset:
+def _labelled(
+    summary: Array, model: pm.Model, name: str, data: Mapping[str, Any], coords: Mapping[str, Sequence[Any]]
+) -> xr.Dataset:
     """With new data, the model's own labels for the rows no longer apply."""
     dims, shape = model.named_vars_to_dims.get(name, ()), summary.shape[:0:-1]
     own = [dim or f"{name}_dim_{axis}" for axis, dim in enumerate([*dims, *[None] * len(shape)][: len(shape)])]

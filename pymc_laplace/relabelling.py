@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -19,8 +18,7 @@ _MOST_KEYS = 20
 
 def component_count(laplace: xr.Dataset) -> int:
     """The number of interchangeable components that the fit found, or 1."""
-    found = re.search(r"(\d+) relabellings", laplace.attrs.get("note", ""))
-    copies = int(found[1]) if found else 1
+    copies = int(laplace.attrs.get("relabellings", 1))
     return next(count for count in itertools.count(1) if copies % math.factorial(count + 1))
 
 

@@ -52,7 +52,7 @@ def build_result(
         "laplace": _laplace_group(bound, fit, peak if peak and peak.is_maximum else None, *prior_mass),
     }
     return xr.DataTree.from_dict(
-        {name: data for name, data in groups.items() if data.data_vars or name == "sample_stats"}
+        {name: data for name, data in groups.items() if data.data_vars or name in ("posterior", "sample_stats")}
     )
 
 
@@ -84,6 +84,7 @@ def _laplace_group(bound: BoundModel, fit: Fit, mode: Climb | None, mass: Estima
         "format_version": FORMAT_VERSION,
         "fingerprint": json.dumps(fingerprint(bound)),
         **fit.notes,
+        **({"relabellings": fit.copies} if fit.copies > 1 else {}),
         **({"evidence_note": mass_note} if mass_note else {}),
         **({"failure": check.failure} if check.failure else {}),
     }

@@ -1,5 +1,6 @@
 """The posterior's modes: which there are, and which are only copies of one another."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,6 +15,8 @@ from pymc_laplace.methods import modes
 from pymc_laplace.methods.gaussian import Gaussian, at_mode, rough_gaussian
 from pymc_laplace.methods.labels import Ordering, find_ordering
 from pymc_laplace.methods.mode import Climb, Ending, climb
+from pymc_laplace.methods.proposal import Component
+from pymc_laplace.methods.tails import wide_components
 from pymc_laplace.methods.target import Restricted, Target
 
 _RESTARTS = 4
@@ -28,6 +31,17 @@ class Survey:
     gaussians: list[Gaussian]
     shares: Array
     copies: int = 1
+    tails: Sequence[Component] = ()
+    is_complete: bool = True
+
+    @property
+    def complication(self) -> str:
+        """What rules out a single Gaussian, if anything."""
+        if not self.is_complete:
+            return f"the posterior has more than the {len(self.shares)} modes that were found"
+        if len(self.shares) > 1:
+            return f"the posterior has {len(self.shares)} modes"
+        return "the posterior has a tail far heavier than a Gaussian's" if self.tails else ""
 
     @property
     def note(self) -> str:
@@ -42,32 +56,36 @@ class Survey:
 def survey(bound: BoundModel, density: Density, start: Array, rng: np.random.Generator) -> Survey:
     progress.stage("Finding the mode")
     peak = _first_peak(bound, density, start, rng)
-    gaussian = (
-        at_mode(peak) if peak.is_maximum else None if peak.ending is Ending.RISING else rough_gaussian(density, peak)
-    )
-    if gaussian is None:
+    if peak.ending is Ending.RISING or not (
+        gaussian := at_mode(peak) if peak.is_maximum else rough_gaussian(density, peak)
+    ):
         return Survey(density, peak, [], np.ones(1))
     if density.is_log_concave:
         return Survey(density, peak, [gaussian], np.ones(1))
+    diagnosis.refuse_open_tails(bound, density.logp, peak.point, gaussian.sd, np.arange(density.size))
     progress.stage("Looking for other modes")
+    return _with_other_modes(bound, density, (peak, gaussian), rng)
+
+
+def _with_other_modes(bound: BoundModel, density: Density, first: modes.Mode, rng: np.random.Generator) -> Survey:
     periodic = bound.space.coordinates(
-        v for v in bound.space.variables if getattr(v.transform, "name", "") == "circular"
+        variable for variable in bound.space.variables if variable.transform_name == "circular"
     )
-    starts = modes.starting_points(density, peak, gaussian, partial(bound.prior_points, rng=rng), rng)
-    found = modes.other_modes(density, peak, gaussian, starts, partial(_wrapped, periodic, peak.point))
-    found, shares = modes.relevant([(peak, gaussian), *found])
+    search = modes.Search(
+        density, first, partial(bound.prior_points, rng=rng), partial(_wrapped, periodic, first[0].point)
+    )
+    is_complete = search.run(rng, density.has_mixture)
+    found = modes.relevant(search.modes)[0]
     ordering = _ordering(bound, found, rng)
     found, shares = modes.relevant([mode for mode in found if ordering.holds(mode[0].point[None])[0]])
     peak = found[0][0]
-    if peak.is_maximum:
-        diagnosis.refuse_open_tails(bound, density.logp, peak.point, at_mode(peak).sd, np.arange(density.size))
 
     def is_inside(points: Array) -> Array:
         return ordering.holds(points) & (np.abs(points - peak.point)[:, periodic] <= np.pi).all(axis=1)
 
     gaussians = [Gaussian(_wrapped(periodic, peak.point, g.mean[None])[0], g.factor) for _, g in found]
     target: Target = Restricted(density, is_inside) if ordering.keys or len(periodic) else density
-    return Survey(target, peak, gaussians, shares, ordering.copies)
+    return Survey(target, peak, gaussians, shares, ordering.copies, wide_components(target, gaussians[0]), is_complete)
 
 
 def _first_peak(bound: BoundModel, density: Density, start: Array, rng: np.random.Generator) -> Climb:

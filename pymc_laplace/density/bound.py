@@ -15,9 +15,9 @@ from pymc_laplace.density.density import Density
 from pymc_laplace.density.graphs import ModelGraphs
 from pymc_laplace.density.hessian import sum_of
 from pymc_laplace.density.space import Function, Space, Variable, flatten
-from pymc_laplace.errors import LaplaceError
+from pymc_laplace.errors import LaplaceError, quoted
 from pymc_laplace.tape.lower import lower_any
-from pymc_laplace.tape.node import Node, placeholder
+from pymc_laplace.tape.node import Node, ancestors, dependents, placeholder
 from pymc_laplace.tape.program import Program
 
 
@@ -74,7 +74,7 @@ class BoundModel:
         """Draws from the prior. Coordinates that cannot be drawn are NaN."""
         try:
             points = flatten(self._evaluate(self.graphs.prior_draw, count, rng))
-        except (LaplaceError, NotImplementedError, OverflowError, ValueError):  # the points are only extra starts
+        except Exception:  # a user's own sampler may raise anything, and the points are only extra starts
             return np.full((count, self.space.size), np.nan)
         return np.broadcast_to(
             np.where(np.ptp(np.nan_to_num(points), axis=0) > 0, points, np.nan), (count, self.space.size)
@@ -83,7 +83,13 @@ class BoundModel:
     @cached_property
     def terms(self) -> dict[Any, Node]:
         """The elementwise log density of each variable and Potential."""
-        return {factor: self.lower(graph, factor.name) for factor, graph in self.graphs.terms.items()}
+        terms = {factor: self.lower(graph, factor.name) for factor, graph in self.graphs.terms.items()}
+        random = dependents(ancestors(terms.values()), [self.noise])
+        if names := [factor.name for factor, term in terms.items() if term in random]:
+            raise LaplaceError(
+                f"The log density of {quoted(names)} is random. Make each `.dist()` in it a model variable."
+            )
+        return terms
 
     def outputs(self, names: Sequence[str]) -> list[Node]:
         return [self.lower(graph, name) for graph, name in zip(self.graphs.outputs(names), names, strict=True)]

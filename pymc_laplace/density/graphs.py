@@ -1,32 +1,31 @@
 """The PyTensor graphs of a model. They are built once, and hold for any values of its `pm.Data`."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import pymc as pm
+import pytensor.tensor as pt
 from pymc.initial_point import make_initial_point_expression
 from pymc.logprob.utils import replace_rvs_by_values
 from pytensor.graph.basic import clone_get_equiv
 from pytensor.graph.op import HasInnerGraph
+from pytensor.graph.replace import graph_replace
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors
 
 from pymc_laplace.errors import LaplaceError, quoted
 
 _IMPROPER = frozenset({"FlatRV", "HalfFlatRV", "ICARRV"})
+_WITH_ATOMS = frozenset({"CensoredRV", "DiracDeltaRV", "_HurdleRV"})
 
 
-def is_discrete(variable: Any) -> bool:
-    return not variable.dtype.startswith("float")
-
-
-def op_names(variables: Sequence[Any], blockers: Sequence[Any] = ()) -> set[str]:
+def op_names(variables: Sequence[Any], blockers: Collection[Any] = ()) -> set[str]:
     """The class names of the Ops behind `variables`, inner graphs included."""
-    stop, names = set(blockers), set()
-    for variable in ancestors(variables, stop):
-        if variable.owner and variable not in stop:
+    names = set()
+    for variable in ancestors(variables, blockers):
+        if variable.owner and variable not in blockers:
             op = getattr(variable.owner.op, "core_op", variable.owner.op)
             names.add(type(op).__name__)
             if isinstance(op, HasInnerGraph):
@@ -35,13 +34,13 @@ def op_names(variables: Sequence[Any], blockers: Sequence[Any] = ()) -> set[str]
 
 
 def _is_easy_to_draw(ops: set[str]) -> bool:
-    return not ops & _IMPROPER and not any(name.startswith(("CustomDist", "Scan")) for name in ops)
+    return not ops & _IMPROPER and not any(name.startswith(("CARRV", "CustomDist", "Scan")) for name in ops)
 
 
 class ModelGraphs:
     def __init__(self, model: pm.Model) -> None:
-        self.model = model
-        self.missing = [rv for rv in model.free_RVs if is_discrete(rv) and self._is_unused_outcome(rv)]
+        self.model, self._random = model, set(model.basic_RVs)
+        self.missing = [rv for rv in model.free_RVs if self._is_unused_outcome(rv) and self._has_atoms(rv)]
         """Missing discrete outcomes, which are left out of the fit and drawn afterwards."""
         self.free = [rv for rv in model.free_RVs if rv not in self.missing]
         self._refuse_unsupported()
@@ -59,7 +58,12 @@ class ModelGraphs:
         if not rv.name.endswith("_unobserved") or observed not in model.named_vars:
             return False
         others = [other for other in model.basic_RVs + model.potentials if other is not rv]
-        return rv.owner is not model[observed].owner and rv not in set(ancestors(others))
+        is_joint = rv.owner is model[observed].owner and rv.owner.op.ndim_supp > 0
+        return not is_joint and rv not in set(ancestors(others))
+
+    def _has_atoms(self, rv: Any) -> bool:
+        """Whether single values have positive probability, as under a discrete, censored or hurdle distribution."""
+        return not rv.dtype.startswith("float") or bool(self.own_ops(rv) & _WITH_ATOMS)
 
     def _refuse_unsupported(self) -> None:
         model = self.model
@@ -71,9 +75,9 @@ class ModelGraphs:
             )
         if simulated := [rv.name for rv in model.observed_RVs if "Simulator" in type(rv.owner.op).__name__]:
             raise LaplaceError(f"{quoted(simulated)}: a Simulator has a random log density. Use `pm.sample_smc`.")
-        if discrete := [rv.name for rv in self.free if is_discrete(rv)]:
+        if discrete := [rv.name for rv in self.free if self._has_atoms(rv)]:
             raise LaplaceError(
-                f"{quoted(discrete)}: a discrete parameter has no gradient, so the posterior has no Laplace "
+                f"{quoted(discrete)}: a parameter that is wholly or partly discrete has no Laplace "
                 "approximation. Sum it out (`pm.Mixture`, or `marginalize` in pymc-extras), or use `pm.sample`."
             )
         if not self.free:
@@ -85,9 +89,13 @@ class ModelGraphs:
 
     def _log_densities(self, factors: list[Any]) -> list[Any]:
         try:
-            return self.model.logp(factors, sum=False)
+            terms = self.model.logp(factors, sum=False)
         except (NotImplementedError, RuntimeError, ValueError) as error:
             raise LaplaceError(f"PyMC cannot derive this model's log density: {error}") from error
+        # Outcomes that PyMC cannot split still take the missing values as an input, which they mask.
+        joined = [rv for rv in self.missing if type(rv.owner.op).__name__ == "PartialObservedRV"]
+        fillers = {self.model.rvs_to_values[rv]: pt.zeros([rv.owner.inputs[1].sum()], rv.dtype) for rv in joined}
+        return graph_replace(terms, fillers, strict=False) if fillers else terms
 
     def without_dims(self, graphs: Sequence[Any]) -> list[Any]:
         """`pymc.dims` graphs as plain tensor graphs."""
@@ -111,7 +119,7 @@ class ModelGraphs:
         return self.without_dims(values)
 
     def own_ops(self, rv: Any) -> set[str]:
-        return op_names([rv], [other for other in self.model.basic_RVs if other is not rv])
+        return op_names(rv.owner.inputs, self._random) | op_names([rv], rv.owner.inputs)
 
     @cached_property
     def improper(self) -> list[Any]:

@@ -23,7 +23,7 @@ def _label(name: str, position: Sequence[Any]) -> str:
 
 def element_label(model: Any, name: str, shape: Shape, element: int) -> str:
     position = np.unravel_index(element, shape)
-    return _label(name, [axis[index] for axis, index in zip(_axes(model, name, shape), position, strict=True)])
+    return _label(name, [axis[int(index)] for axis, index in zip(_axes(model, name, shape), position, strict=True)])
 
 
 def parameter_labels(model: Any, space: Space) -> list[str]:

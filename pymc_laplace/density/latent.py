@@ -11,7 +11,6 @@ from pymc_laplace.tape.node import Node, ancestors, dependents
 from pymc_laplace.tape.rows import MOST_PREDICTORS, NotRowwiseError, Rows, summands
 
 MOST_HYPERPARAMETERS = 20
-_COMFORTABLE = 12
 _SMALLEST_GROUP = 3
 
 
@@ -32,7 +31,7 @@ def find_latent(bound: BoundModel) -> list[Variable]:
     for most in (MOST_PREDICTORS, math.inf):
         for variable in rest:
             outside = bound.space.size - sum(latent.size for latent in chooser.latent)
-            if variable not in chooser.latent and outside > (_COMFORTABLE if most < math.inf else MOST_HYPERPARAMETERS):
+            if variable not in chooser.latent and outside > MOST_HYPERPARAMETERS:
                 chooser.admit([variable], most)
     return [variable for variable in bound.space.variables if variable in chooser.latent]
 

@@ -77,8 +77,14 @@ def quantity(graphs: ModelGraphs, name: str, data: Mapping[str, Any], posterior:
     behind = set(graph_ancestors([target], others))
     free = {rv: rv.type() for rv in model.free_RVs if rv in behind}
     if absent := [rv.name for rv in free if rv.name not in posterior]:
-        raise ValueError(f"`{name}` needs draws of {quoted(absent)}, which `idata` lacks. Fit with them in `var_names`.")
-    observed = {rv: rv.type.filter_variable(model.rvs_to_values[rv]) for rv in model.observed_RVs if rv in behind and rv is not target}
+        raise ValueError(
+            f"`{name}` needs draws of {quoted(absent)}, which `idata` lacks. Fit with them in `var_names`."
+        )
+    observed = {
+        rv: rv.type.filter_variable(model.rvs_to_values[rv])
+        for rv in model.observed_RVs
+        if rv in behind and rv is not target
+    }
     graph = graphs.without_dims([free.get(target) or graph_replace(target, free | observed, strict=False)])[0]
     if target in model.observed_RVs:
         graph = _expected_value(graph, name, resize=bool(data))
@@ -89,14 +95,20 @@ def quantity(graphs: ModelGraphs, name: str, data: Mapping[str, Any], posterior:
         output = lower_any(graph, known)
     except (ValueError, IndexError) as error:
         used = [variable.name for variable in model.data_vars if variable in behind]
-        shapes = ", ".join(f"`{key}` {np.shape(data[key]) if key in data else model[key].get_value().shape}" for key in used)
+        shapes = ", ".join(
+            f"`{key}` {np.shape(data[key]) if key in data else model[key].get_value().shape}" for key in used
+        )
         raise ValueError(f"`{name}` cannot be computed from data of shapes {shapes}: {error}") from error
     return Quantity(output, inputs, draws)
 
 
 def _expected_value(graph: Any, name: str, resize: bool) -> Any:
     """For a Categorical, the probability of each category."""
-    rv = next(v for v in graph_ancestors([graph]) if v.owner and isinstance(v.owner.op, RandomVariable | SymbolicRandomVariable))
+    rv = next(
+        v
+        for v in graph_ancestors([graph])
+        if v.owner and isinstance(v.owner.op, RandomVariable | SymbolicRandomVariable)
+    )
     try:
         if type(rv.owner.op).__name__ == "CategoricalRV":
             return rv.owner.inputs[-1]
@@ -115,17 +127,22 @@ def _without_size(rv: Any) -> Any:
 
 
 def _new_data(model: Any, data: Mapping[str, Any], free: Sequence[Any]) -> dict[Any, Any]:
-    known, lengths = {}, {}
+    known = {}
+    lengths: dict[str, int] = {}
     for name, given in data.items():
         value = _checked(name, given, model[name].get_value(borrow=True))
         known[model[name]] = from_pytensor(model[name], value)
         for dim, length in zip(model.named_vars_to_dims.get(name, ()), value.shape, strict=False):
             if dim and lengths.setdefault(dim, length) != length:
-                raise ValueError(f"`data` gives the dimension {dim!r} two lengths, {lengths[dim]} and {length} (in `{name}`).")
+                raise ValueError(
+                    f"`data` gives the dimension {dim!r} two lengths, {lengths[dim]} and {length} (in `{name}`)."
+                )
     for dim, length in lengths.items():
         bound = [rv.name for rv in free if dim in model.named_vars_to_dims.get(rv.name, ())]
         if bound and length != (fitted := int(lower_any(model.dim_lengths[dim], {}).value)):
-            raise ValueError(f"`data` has length {length} along {dim!r}, but {quoted(bound)} were fitted with {fitted}.")
+            raise ValueError(
+                f"`data` has length {length} along {dim!r}, but {quoted(bound)} were fitted with {fitted}."
+            )
         known[model.dim_lengths[dim]] = constant(length)
     return known
 

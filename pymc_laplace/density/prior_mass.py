@@ -1,21 +1,28 @@
 """How far each prior, as PyMC writes it, is from integrating to 1."""
 
+import itertools
 import math
 from typing import Any
 
 import numpy as np
 import pymc as pm
+from pymc.distributions.custom import CustomDistRV
 from pymc.distributions.transforms import _default_transform
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor.random.op import RandomVariable
 from scipy import special
 
+from pymc_laplace.arrays import Array
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.space import Variable
+from pymc_laplace.tape.program import Program
+
+_BATCHES, _BATCH = 12, 4_000
 
 
 def log_mass(bound: BoundModel, variable: Variable) -> float | None:
     """ln ∫ of the variable's own term, or None where only integration can tell."""
-    steps = getattr(variable.transform, "transform_list", [variable.transform] if variable.transform else [])
+    steps = _transforms(variable)
     extra = [step for step in steps if not _is_default(variable.rv, step)]
     if not extra:
         return _dropped_constant(bound, variable)
@@ -41,7 +48,7 @@ def _is_plain_order(transform: Any) -> bool:
 
 def _is_exchangeable(rv: Any) -> bool:
     op = rv.owner.op
-    if getattr(op, "ndim_supp", None) != 0 or not hasattr(op, "rng_fn"):
+    if not _is_elementwise(op):
         return False
     return all(parameter.ndim == 0 or parameter.type.broadcastable[-1] for parameter in op.dist_params(rv.owner))
 
@@ -55,9 +62,43 @@ def _dropped_constant(bound: BoundModel, variable: Variable) -> float | None:
         n, eta, sd = node.inputs[-3:]
         is_positive = getattr(_default_transform(sd.owner.op, sd), "name", "") == "log"
         return _lkj_excess(bound, variable, n, eta) if is_positive else None
-    if kind == "LKJCorrRV":
+    if kind == "LKJCorrRV" or is_written_by_hand(variable):
         return None
     return 0.0
+
+
+def is_written_by_hand(variable: Variable) -> bool:
+    return isinstance(variable.rv.owner.op, CustomDistRV)
+
+
+def ordered_mass(bound: BoundModel, variable: Variable, rng: np.random.Generator) -> Array | None:
+    """Independent estimates of the chance that independent values are in order; None for any other prior.
+
+    Each counts the increasing paths through a sample of every value, so tiny chances are no harder than large ones.
+    """
+    steps, op = _transforms(variable), variable.rv.owner.op
+    if not (steps and _is_plain_order(steps[-1]) and _is_elementwise(op) and len(variable.shape) == 1):
+        return None
+    if set(ancestors(variable.rv.owner.inputs)) & set(bound.graphs.free) or not all(
+        _is_default(variable.rv, s) for s in steps[:-1]
+    ):
+        return None
+    draws = Program([bound.noise], [bound.lower(variable.rv, variable.name)])(np.full(_BATCHES * _BATCH, rng))[0]
+    estimates = []
+    for batch in np.sort(draws.T.reshape(variable.size, _BATCHES, _BATCH).swapaxes(0, 1)):
+        chance = np.ones(_BATCH)
+        for lower, upper in itertools.pairwise(batch):
+            chance = np.append(0, np.cumsum(chance) / _BATCH)[np.searchsorted(lower, upper)]
+        estimates.append(chance.mean())
+    return np.array(estimates)
+
+
+def _transforms(variable: Variable) -> list[Any]:
+    return getattr(variable.transform, "transform_list", [variable.transform] if variable.transform else [])
+
+
+def _is_elementwise(op: Any) -> bool:
+    return isinstance(op, RandomVariable) and op.ndim_supp == 0 and not isinstance(op, CustomDistRV)
 
 
 def _dense(matrix: Any) -> Any:

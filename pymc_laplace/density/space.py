@@ -31,6 +31,10 @@ class Variable:
         return self.node.shape[::-1]
 
     @property
+    def transform_name(self) -> str:
+        return getattr(self.transform, "name", "")
+
+    @property
     def size(self) -> int:
         return self.node.size
 
@@ -43,16 +47,19 @@ class Space:
         self.spans = dict(zip(self.variables, itertools.starmap(slice, itertools.pairwise(ends)), strict=True))
         self.size = ends[-1]
 
-    def split(self, points: Array) -> list[Array]:
+    def split(self, points: Array, variables: Iterable[Variable] | None = None) -> list[Array]:
         """Flat points as the tape's inputs."""
-        parts = (points[:, span].reshape(len(points), *variable.shape) for variable, span in self.spans.items())
+        chosen = self.variables if variables is None else variables
+        parts = (points[:, self.spans[variable]].reshape(len(points), *variable.shape) for variable in chosen)
         return [np.ascontiguousarray(flip(part)) for part in parts]
 
     def evaluate(self, outputs: Sequence[Node], points: Array, noise: Node, rng: np.random.Generator) -> list[Array]:
         """As a `Function`, but an output that is one of the variables is a view of `points`."""
         views = {v.node: points[:, span].reshape(len(points), *v.shape) for v, span in self.spans.items()}
         own = [views.pop(node, None) for node in outputs]
-        computed = iter(Function(self, [node for node, view in zip(outputs, own, strict=True) if view is None], noise)(points, rng))
+        computed = iter(
+            Function(self, [node for node, view in zip(outputs, own, strict=True) if view is None], noise)(points, rng)
+        )
         return [next(computed) if view is None else view for view in own]
 
     def coordinates(self, variables: Iterable[Variable]) -> Array:
@@ -80,14 +87,17 @@ class Function:
     """Tape outputs at any number of flat points, computed in blocks and returned in PyTensor's axis order."""
 
     def __init__(self, space: Space, outputs: Sequence[Node], noise: Node | None = None) -> None:
-        self.program = Program([*space.nodes, *([noise] if noise else [])], outputs)
+        self._used = space.behind(outputs)
+        self.program = Program([*(variable.node for variable in self._used), *([noise] if noise else [])], outputs)
         self._space, self._outputs, self._length = space, outputs, self.program.batch_length()
 
     def __call__(self, points: Array, rng: np.random.Generator | None = None) -> list[Array]:
         results = [np.empty((len(points), *node.shape[::-1]), node.dtype) for node in self._outputs]
         for block in blocks(len(points) if results else 0, self._length):
             noise = [np.full(block.stop - block.start, rng)] if rng else []
-            for result, array in zip(results, self.program(*self._space.split(points[block]), *noise), strict=True):
+            for result, array in zip(
+                results, self.program(*self._space.split(points[block], self._used), *noise), strict=True
+            ):
                 result[block] = flip(array)
             progress.advance(block.stop, len(points))
         return results

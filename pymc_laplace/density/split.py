@@ -83,7 +83,7 @@ class SplitModel:
         self.hessian = Hessian(rest, self.latent, self.hyper.nodes, tangents)
         if self.hessian.remaining:
             raise NoDerivativeError
-        parts = [self.hessian, *(site.design for site in self.sites)]
+        parts: list[Hessian | Design] = [self.hessian, *(site.design for site in self.sites)]
         rows, cols = np.concatenate([part.rows for part in parts]), np.concatenate([part.cols for part in parts])
         self.layout = choose_layout(self.latent.size, self.hessian.extra, rows, cols)
         self.ends = np.cumsum([len(part.rows) for part in parts])
@@ -108,7 +108,7 @@ class SplitModel:
 
 def _is_scale(variable: Variable) -> Array:
     """Which of the variable's coordinates are logarithms of a scale."""
-    name = getattr(variable.transform, "name", "")
+    name = variable.transform_name
     if name == "cholesky-cov-packed":
         return np.isin(np.arange(variable.size), np.cumsum(np.arange(1, variable.size + 1)) - 1)
     return np.full(variable.size, name == "log")

@@ -33,7 +33,9 @@ class DenseFactor(Factor):
         inverse = np.zeros_like(self.lower)
         for span, corner in self._blocks:
             inverse[span, span] = corner
-            inverse[span, : span.start] = -corner @ (self.lower[span, : span.start] @ inverse[: span.start, : span.start])
+            inverse[span, : span.start] = -corner @ (
+                self.lower[span, : span.start] @ inverse[: span.start, : span.start]
+            )
         return inverse
 
     @cached_property
@@ -57,7 +59,9 @@ class DenseFactor(Factor):
             return gradients @ self._blocks[0][1].T
         result = np.empty_like(gradients)
         for span, corner in self._blocks:
-            result[:, span] = (gradients[:, span] - result[:, : span.start] @ self.lower[span, : span.start].T) @ corner.T
+            result[:, span] = (
+                gradients[:, span] - result[:, : span.start] @ self.lower[span, : span.start].T
+            ) @ corner.T
         return result
 
     def entries(self, rows: Array, cols: Array) -> Array:

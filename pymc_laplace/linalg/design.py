@@ -35,24 +35,21 @@ class Design:
             ]
         )
 
-    def covariances(self, values: Values, entries: Array) -> tuple[Array, list[Array]]:
-        """The predictors' covariance (k, k, rows), and for k = 1 each block's covariance with the predictor.
+    def covariances(self, values: Values, entries: Array) -> tuple[Array, Values]:
+        """The predictors' covariance (k, k, rows), and each block's covariance with them (k, block's width, rows).
 
         `entries` holds the latent covariance at `rows` and `cols`.
         """
-        result = np.zeros((self.width, self.width, self.length))
-        with_predictor = [np.zeros((len(cols), self.length)) for cols in self.block_cols[0]] if self.width == 1 else []
+        by_block = [[np.zeros((self.width, len(cols), self.length)) for cols in own] for own in self.block_cols]
         for gram, table, ((a, i), (b, j)) in zip(self._grams, np.split(entries, self._ends), self._pairs, strict=True):
-            left = gram.covariance(table, values[b][j], with_left=True)
-            if self.width == 1:
-                with_predictor[i] += left
-                if i != j:
-                    with_predictor[j] += gram.covariance(table, values[a][i], with_left=False)
-            else:
-                result[a, b] += (left * values[a][i]).sum(axis=0) * (0.5 if (a, i) == (b, j) else 1)
-        for block, covariance in zip(values[0], with_predictor, strict=False):
-            result[0, 0] += 0.5 * np.einsum("kn,kn->n", np.broadcast_to(block, covariance.shape), covariance)
-        return result + result.swapaxes(0, 1), with_predictor
+            by_block[a][i][b] += gram.covariance(table, values[b][j], with_left=True)
+            if (a, i) != (b, j):
+                by_block[b][j][a] += gram.covariance(table, values[a][i], with_left=False)
+        result = np.zeros((self.width, self.width, self.length))
+        for a, own in enumerate(by_block):
+            for slopes, covariance in zip(values[a], own, strict=True):
+                result[a] += np.einsum("wn,kwn->kn", np.broadcast_to(slopes, covariance.shape[1:]), covariance)
+        return result, by_block
 
     @cached_property
     def factors(self) -> list[list[tuple[int, int]]]:

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from pymc_laplace.arrays import Array, Shape, blocks
 
-_CHUNK_ELEMENTS = 2**17
+_CHUNK_ELEMENTS, _FEW_SLICES = 2**17, 32
 
 
 class Gram:
@@ -20,10 +20,12 @@ class Gram:
 
     def __init__(self, left: Array, right: Array, shape: Shape) -> None:
         varying = np.broadcast_shapes(left.shape[1:], right.shape[1:])
+        if shape and math.prod(shape[:-1]) <= _FEW_SLICES:  # merging these with the rows would copy a design matrix
+            varying = (*shape[:-1], varying[-1])
         kept = [axis for axis, length in enumerate(varying) if length > 1]
         self._order = (0, *(axis + 1 for axis in kept), *(axis + 1 for axis in range(len(shape)) if axis not in kept))
         self._shape, self._positions, self._widths = shape, math.prod(varying), (len(left), len(right))
-        self._is_scatter = self._positions == math.prod(shape) > 1
+        self._is_scatter = self._positions == math.prod(shape) and max(left[0].size, right[0].size) > 1
         left, right = (
             cols.reshape(-1, 1) if cols.size == len(cols) else self._spread(cols, varying) for cols in (left, right)
         )
@@ -31,7 +33,8 @@ class Gram:
             self._group, first = _group_positions([*left, *right])
             left, right = (cols if cols.shape[1] == 1 else cols[:, first] for cols in (left, right))
             self._groups = len(first)
-        rows, cols = np.broadcast_arrays(left.T[:, :, None], right.T[:, None, :])
+        count = self._groups if self._is_scatter else self._positions
+        rows, cols, _ = np.broadcast_arrays(left.T[:, :, None], right.T[:, None, :], np.empty((count, 1, 1), bool))
         self.rows, self.cols = rows.ravel(), cols.ravel()
         self._summer: sparse.csc_array | None = None
 
@@ -103,7 +106,9 @@ def _chunks(array: Array) -> list[slice]:
 
 
 def _contract(narrow: Array, wide: Array, weights: Array) -> Array:
-    parts = ((narrow[..., part] * weights[..., part]) @ wide[..., part].mT for part in _chunks(narrow))
+    parts = (
+        np.multiply(narrow[..., part], weights[..., part], order="C") @ wide[..., part].mT for part in _chunks(narrow)
+    )
     return sum(parts, np.zeros(()))
 
 

@@ -72,7 +72,7 @@ class SchurAnalysis:
         complement[self._c_at] += data[self._c]
         complement[self._c_at[::-1]] = complement[self._c_at]
         corner = cholesky(complement)
-        return corner and SchurFactor(self, scale, coupling, corner)
+        return SchurFactor(self, scale, coupling, corner) if corner else None
 
 
 class SchurFactor(Factor):

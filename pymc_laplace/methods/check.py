@@ -14,6 +14,7 @@ from pymc_laplace.methods.target import Check
 MEAN_LIMIT, SCALE_LIMIT, QUANTILE_LIMIT, CORRELATION_LIMIT, EVIDENCE_LIMIT = 0.05, 0.05, 0.15, 0.03, 0.025
 FEWEST_EFFECTIVE = 2_000
 """The effective size below which resampling noise alone could break the promise."""
+IMPOSSIBLE_DRAWS = "some draws are impossible under the model"
 _TAILS = np.array([0.05, 0.95])
 
 
@@ -32,7 +33,10 @@ def by_weights(values: Array, weights: Weights, drawn: Array) -> Check:
     errors = [*moment_errors(values, weights.values, drawn)]
     if np.abs(weights.values - drawn).sum() > 0.01 and max(errors) < 1:
         standard, own = _standardised(values, weights.values), _standardised(values, drawn)
-        errors += [_quantile_error(standard, weights.values, drawn), _correlation_error(standard, weights.values, own, drawn)]
+        errors += [
+            _quantile_error(standard, weights.values, drawn),
+            _correlation_error(standard, weights.values, own, drawn),
+        ]
     check = replace(judge(*errors), pareto_k=weights.pareto_k)
     return check if weights.is_reliable else check.failing(_heavy_tail(weights))
 

@@ -6,6 +6,7 @@ the rest of its predictor by Mehler's formula (compare Cseke and Heskes 2011, JM
 this is exact, given the fixed effects.
 """
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -15,7 +16,7 @@ from scipy import sparse
 
 from pymc_laplace.arrays import Array
 from pymc_laplace.linalg.base import Factor
-from pymc_laplace.linalg.design import Design
+from pymc_laplace.linalg.design import Design, Values
 from pymc_laplace.methods.sites import Tilt, hermite_rule
 
 _ORDERS = {2: 5, 3: 4}
@@ -43,7 +44,7 @@ class _Member:
 
 
 def correct(
-    designs: Sequence[Design], tilts: Sequence[Tilt], covariances: Sequence[list[Array]], factor: Factor
+    designs: Sequence[Design], tilts: Sequence[Tilt], covariances: Sequence[Values], factor: Factor
 ) -> Correction:
     """`covariances` holds, for each site and block, the covariance of its parameters with the predictor."""
     log_mass, shifts = 0.0, [found.shift.copy() for found in tilts]
@@ -63,11 +64,28 @@ def correct(
         sd = np.sqrt(weighted.sum(axis=1) + 1e-12)
         stretch[cols] *= sd
         skew[cols] += (weighted * centred).sum(axis=1) / sd**3
-    pulls = [
-        np.linalg.solve(t.root.T, shift.T[..., None]).T[0] if len(shift) > 1 else shift / t.root[0]
-        for t, shift in zip(tilts, shifts, strict=True)
-    ]
+    for design, found, covariance in zip(designs, tilts, covariances, strict=True):
+        skew += _skew_outside_clusters(design, found, covariance, factor)
+    pulls = [np.einsum("jin,jn->in", found.whitener, shift) for found, shift in zip(tilts, shifts, strict=True)]
     return Correction(log_mass, pulls, stretch, skew)
+
+
+def _skew_outside_clusters(design: Design, found: Tilt, covariances: Values, factor: Factor) -> Array:
+    """To first order, a parameter's third cumulant is the sum of its rows' along their correlation with it."""
+    nodes, weights = hermite_rule(found.order, design.width)
+    cubes = np.einsum("aq,bq,cq->abcq", nodes, nodes, nodes) - 3 * np.einsum("ab,cq->abcq", np.eye(design.width), nodes)
+    cumulants, third = (cubes * weights) @ found.ratios, np.zeros(factor.size)
+    for cols, covariance in zip(itertools.chain(*design.block_cols), itertools.chain(*covariances), strict=True):
+        if design.width > 1:
+            loading = np.einsum("abn,bwn->awn", found.whitener, covariance)
+            parts = np.einsum("abcn,awn,bwn,cwn->wn", cumulants, loading, loading, loading)
+        elif cols.shape[1] == 1:
+            parts = covariance[0] ** 2 * covariance[0] @ (cumulants[0, 0, 0] * found.whitener[0, 0] ** 3)
+        else:
+            continue
+        totals = parts.reshape(len(cols), cols.shape[1], -1).sum(axis=2)
+        third += np.bincount(cols.ravel(), totals.ravel(), factor.size)[: factor.size]
+    return third / factor.variances**1.5
 
 
 def _by_label(values: Array, labels: Array, count: int) -> Array:
@@ -79,7 +97,7 @@ def _by_label(values: Array, labels: Array, count: int) -> Array:
 
 
 def _factors(
-    designs: Sequence[Design], tilts: Sequence[Tilt], covariances: Sequence[list[Array]], factor: Factor
+    designs: Sequence[Design], tilts: Sequence[Tilt], covariances: Sequence[Values], factor: Factor
 ) -> Iterator[tuple[list[_Member], Array, Array, Array]]:
     """Members, the rule's weights, the clusters' columns (effects, clusters) and standard scores at the nodes.
 
@@ -95,7 +113,7 @@ def _factors(
         )
         for lines in design.factors:
             cols = np.array([design.block_cols[0][block][line] for block, line in lines])
-            covariance = np.array([covariances[site][block][line] for block, line in lines]) / found.root[0]
+            covariance = np.array([covariances[site][0][block][0, line] for block, line in lines]) * found.whitener[0]
             if cols.max() >= factor.size or coefficients is None:
                 continue
             if len(lines) == 1:

@@ -7,7 +7,7 @@ from scipy import special
 
 from pymc_laplace.arrays import Array
 from pymc_laplace.methods import evidence, stein
-from pymc_laplace.methods.check import EVIDENCE_LIMIT, by_weights
+from pymc_laplace.methods.check import EVIDENCE_LIMIT, IMPOSSIBLE_DRAWS, by_weights
 from pymc_laplace.methods.gaussian import Gaussian
 from pymc_laplace.methods.proposal import log_student, student_noise
 from pymc_laplace.methods.psis import smoothed
@@ -39,7 +39,7 @@ def looks_exact(found: Probe, log_normalizer: float) -> bool:
 
 
 def recentred(target: Target, found: Probe, rng: np.random.Generator) -> Probe:
-    """Correct the Gaussian until its first-order errors are small, with more draws as their noise starts to matter."""
+    """Correct the Gaussian until its first-order errors are small, with more draws once their noise matters."""
     if found.is_valid and np.abs(found.shift).max() < 0.1 and found.roughness.max() < 1e-3:
         return found.shifted()
     best = found
@@ -103,7 +103,7 @@ def gaussian_fit(target: Target, found: Probe, request: Request, refine: bool = 
 def _check_by_gradients(found: Probe, ratios: Array | None) -> Check:
     check = found.check(slack=1.3)
     if ratios is not None and not np.isfinite(ratios).all():
-        check = check.failing("some draws are impossible under the model")
+        check = check.failing(IMPOSSIBLE_DRAWS)
     return replace(check, pareto_k=smoothed(found.log_ratios if ratios is None else ratios).pareto_k)
 
 
@@ -123,4 +123,4 @@ def _check_with_tails(
     everything = np.vstack([points, far])
     values = np.hstack([everything, np.nan_to_num(target.constrain(everything))])
     check = by_weights(values, weights, special.softmax(logq - both))
-    return check if np.isfinite(logp).all() else check.failing("some draws are impossible under the model")
+    return check if np.isfinite(logp).all() else check.failing(IMPOSSIBLE_DRAWS)

@@ -66,4 +66,4 @@ def rough_gaussian(target: Smooth, end: Climb) -> Gaussian | None:
     directions = np.linalg.eigh(scaled)[1].T
     width = differences.widths(target.logp, end.point, directions * scale)
     factor = cholesky((directions.T / width**2) @ directions / scale / scale[:, None]) if (width > 1e-7).all() else None
-    return factor and Gaussian(end.point, factor)
+    return Gaussian(end.point, factor) if factor else None

@@ -26,15 +26,13 @@ class Sample:
     weights: Weights
 
 
-def mixture_of(gaussians: Sequence[Gaussian], shares: Sequence[float]) -> Mixture:
+def mixture_of(gaussians: Sequence[Gaussian], shares: Sequence[float], extra: Sequence[Component] = ()) -> Mixture:
     size = len(gaussians[0].mean)
     pairs = zip(gaussians, shares, strict=True)
-    return Mixture(
-        tuple(
-            Component(max(share, 0.03), g.mean, g.factor.root(np.eye(size)).T, usual_degrees(size))
-            for g, share in pairs
-        )
+    main = (
+        Component(max(share, 0.03), g.mean, g.factor.root(np.eye(size)).T, usual_degrees(size)) for g, share in pairs
     )
+    return Mixture((*main, *extra))
 
 
 def draw(
@@ -42,10 +40,10 @@ def draw(
 ) -> Sample:
     points = proposal.sample(count, rng)
     logp = target.logp(points)
-    parts = points, logp, np.where(logp < np.inf, logp, -np.inf) - proposal.logq(points)
+    parts: tuple[Array, ...] = points, logp, np.where(logp < np.inf, logp, -np.inf) - proposal.logq(points)
     if earlier:
         parts = tuple(map(np.concatenate, zip((earlier.points, earlier.logp, earlier.log_ratios), parts, strict=True)))
-    return Sample(*parts, smoothed(parts[2]))
+    return Sample(parts[0], parts[1], parts[2], smoothed(parts[2]))
 
 
 def _budget(target: Integrand) -> int:
@@ -59,9 +57,7 @@ def adapt(target: Integrand, proposal: Mixture, rng: np.random.Generator, budget
     count = min(max(1_500, 3 * size**2), left // 8)
     samples = [draw(target, proposal, count, rng)]
     best, stale = (proposal, samples[0]), 0
-    while (
-        _score(best[1]) < _GOOD_EFFICIENCY and stale < 3 and len(samples) < _MOST_STAGES and left > budget / 2
-    ):
+    while _score(best[1]) < _GOOD_EFFICIENCY and stale < 3 and len(samples) < _MOST_STAGES and left > budget / 2:
         points, weights = _pooled(samples[-3:], size, rng)
         if not len(points):
             break

@@ -9,6 +9,7 @@ import numpy as np
 from pymc_laplace import progress
 from pymc_laplace.arrays import Array
 from pymc_laplace.linalg.base import Factor, Precision
+from pymc_laplace.linalg.design import Values
 from pymc_laplace.methods import clusters, sites
 from pymc_laplace.methods.conditional import Conditional, Exact, Split
 from pymc_laplace.methods.gaussian import LOG_2PI
@@ -45,7 +46,7 @@ class Sweep:
     factor: Factor
     logp: float
     tilts: list[Tilt]
-    covariances: list[list[Array]]
+    covariances: list[Values]
     mismatch: float
 
 
@@ -56,7 +57,8 @@ class Integrator:
         self.model, self.count = model, 0
         self.failure: Climb | None = None
         """The last search for a latent mode that found none."""
-        self._start, self._orders = start, None
+        self._start = start
+        self._orders: list[int] = []
         self._probes = np.random.default_rng(0).standard_normal((_PROBES, len(start)))
         self._recent: deque[tuple[Array, Array, list[StandIn]]] = deque()
 
@@ -75,7 +77,7 @@ class Integrator:
         return node if node and np.isfinite(node.logp) and np.isfinite(node.mean).all() else None
 
     def solve(self, conditional: Conditional, hyper: Array) -> Sweep | None:
-        orders: list[int] = self._orders or [{1: 7, 2: 5, 3: 4}[design.width] for design in conditional.designs]
+        orders = self._orders or [{1: 7, 2: 5, 3: 4}[design.width] for design in conditional.designs]
         last, start = None, self._start
         if self._recent:
             _, start, stand_ins = min(self._recent, key=lambda known: np.abs(known[0] - hyper).sum())

@@ -97,8 +97,9 @@ def _shaped(deviations: Array, own_sd: Array, mean: Array, sd: Array, skew: Arra
     ratio = np.clip(sd / own_sd, 0.05, 4)
     if skew is None:
         return mean + deviations * ratio, np.log(ratio).sum(axis=1)
-    skew = np.clip(skew, -_MOST_SKEW, _MOST_SKEW)
-    bend = skew / (3 + 0.17 * skew**2) + 1e-9
+    bend = np.clip(skew, -_MOST_SKEW, _MOST_SKEW, out=skew)
+    bend /= 3 + 0.17 * np.square(bend)
+    bend += 1e-9
     exponent = bend * (deviations / own_sd - bend / 2)
-    ratio /= np.sqrt(1 + bend**2 / 2 + bend**4 / 6)
-    return mean + np.expm1(exponent) * (ratio * own_sd / bend), (np.log(ratio) + exponent).sum(axis=1)
+    ratio /= 1 + 0.26 * np.square(bend)  # the sd of the bent scores, to 0.1%
+    return mean + np.expm1(exponent) * (ratio * own_sd / bend), np.log(ratio).sum(axis=1) + exponent.sum(axis=1)

@@ -5,31 +5,25 @@ import numpy as np
 from pymc_laplace.arrays import Array, blocks
 from pymc_laplace.linalg.design import Design
 from pymc_laplace.methods.conditional import Conditional
-from pymc_laplace.methods.inner import Integrator, Node, Sweep
+from pymc_laplace.methods.gaussian import Gaussian
+from pymc_laplace.methods.inner import Sweep
 
 _WORK, _FEWEST, _MOST = 1e6, 24, 2_000
 _BLOCK_ELEMENTS = 2**20
 
 
-def leftover(integrate: Integrator, node: Node, rng: np.random.Generator) -> tuple[float, float]:
-    """The second-order term of ln p(y | θ) that is missing at `node`, and the noise of that estimate.
+def leftover(conditional: Conditional, sweep: Sweep, rng: np.random.Generator) -> tuple[float, float]:
+    """The second-order term of ln p(y | θ) that is missing, and the noise of that estimate.
 
     With εₙ each row's ratio less 1, the term is Σ E[εₙ εₘ] over the pairs of rows that share no cluster.
     """
-    conditional = integrate.model.given(node.hyper)
-    if not conditional.designs:
-        return 0.0, 0.0
-    with np.errstate(all="ignore"):
-        sweep = integrate.solve(conditional, node.hyper)
-        if sweep is None:
-            return np.inf, 0.0
-        rows = sum(design.length for design in conditional.designs)
-        count = int(np.clip(_WORK // rows, _FEWEST, _MOST))
-        noise = (
-            rng.standard_normal((b.stop - b.start, conditional.size))
-            for b in blocks(count, max(1, _BLOCK_ELEMENTS // rows))
-        )
-        terms = np.concatenate([_pairs(conditional, sweep, sweep.mean + sweep.factor.root(part)) for part in noise])
+    rows = sum(design.length for design in conditional.designs)
+    count = int(np.clip(_WORK // rows, _FEWEST, _MOST))
+    gaussian = Gaussian(sweep.mean, sweep.factor)
+    batches = (
+        gaussian.sample(part.stop - part.start, rng)[0] for part in blocks(count, max(1, _BLOCK_ELEMENTS // rows))
+    )
+    terms = np.concatenate([_pairs(conditional, sweep, points) for points in batches])
     return float(terms.mean()), float(terms.std() / np.sqrt(count))
 
 

@@ -22,7 +22,7 @@ TOLERANCE = 1e-12
 _ROUNDING = 1e-5
 """A decrement that counts as converged once rounding prevents any gain."""
 _DENSE_SPECTRUM = 600
-_MANY_PARAMETERS, _MOST_COASTING = 30, 14
+_MANY_PARAMETERS, _MOST_COASTING = 16, 14
 _FLAT = 1e-11
 _FAR = 12.0
 """A search that fails after moving this far has run off: on the log scale, by a factor of 10⁵."""

@@ -1,164 +1,118 @@
 """Nested Laplace: a mixture of conditional distributions of the latent block over the hyperparameters."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
+from scipy import special
 
 from pymc_laplace import progress
 from pymc_laplace.arrays import Array
-from pymc_laplace.methods import importance, stein
-from pymc_laplace.methods.check import FEWEST_EFFECTIVE, judge, resample, resampled_check
-from pymc_laplace.methods.conditional import Split
-from pymc_laplace.methods.inner import Integrator, Node
-from pymc_laplace.methods.latent_draws import LatentDraws
-from pymc_laplace.methods.leftover import leftover
+from pymc_laplace.methods.check import FEWEST_EFFECTIVE, IMPOSSIBLE_DRAWS, resample, resampled_check
+from pymc_laplace.methods.inner import Integrator
+from pymc_laplace.methods.joint import Joint, whole
+from pymc_laplace.methods.nested_check import analytic_check
 from pymc_laplace.methods.outer import Peak
-from pymc_laplace.methods.psis import smoothed
-from pymc_laplace.methods.surrogate import Marginal, explore
+from pymc_laplace.methods.psis import Weights, smoothed
 from pymc_laplace.methods.target import Check, Estimate, Fit, Request, Target
 
-_WEIGHTS_WORK, _MOST_NUMBERS = 1.5e9, 5e7
-_LEAST_EFFICIENCY = 0.04
+_WEIGHTS_WORK, _MOST_NUMBERS, _PILOT = 1.5e9, 5e7, 1_000
+_LEAST_EFFICIENCY, _ROUGH = 0.04, 0.2
+_SURROGATE_SE = 0.005
+"""The error of the surrogate's own normaliser, which enters every weight."""
 
 
-@dataclass(frozen=True)
-class _Mixture:
-    """The approximate joint posterior. With no hyperparameters, `marginal` is None."""
-
-    model: Split
-    marginal: Marginal | None
-    latent: LatentDraws
-
-    def sample(
-        self, count: int, rng: np.random.Generator, wanted: Array | None = None
-    ) -> tuple[Array, Array, Estimate, float]:
-        """Draws of the `wanted` coordinates, their log density, the log normaliser, and their effective size."""
-        if self.marginal is None:
-            hyper, logq, normalizer, ess = (
-                np.zeros((count, 0)),
-                np.zeros(count),
-                Estimate(self.latent.centre.logp, 0),
-                np.inf,
-            )
-        else:
-            sample = importance.weighted_sample(
-                self.marginal.surrogate, self.marginal.proposal, max(1.5 * count, 3 * FEWEST_EFFECTIVE), rng
-            )
-            chosen = resample(sample.weights.values, count, rng)
-            normalizer, ess = sample.weights.log_mean, sample.weights.ess
-            hyper, logq = sample.points[chosen], sample.logp[chosen] - normalizer.value
-        size = len(self.model.latent_index) + len(self.model.hyper_index)
-        wanted = np.arange(size) if wanted is None else wanted
-        points, is_latent = np.empty((count, len(wanted))), np.isin(wanted, self.model.latent_index)
-        points[:, ~is_latent] = hyper[:, np.searchsorted(self.model.hyper_index, wanted[~is_latent])]
-        own = np.searchsorted(self.model.latent_index, wanted[is_latent])
-        return points, logq + self.latent.fill(points, np.flatnonzero(is_latent), own, hyper, rng), normalizer, ess
+def nested_fit(target: Target, integrate: Integrator, peaks: list[Peak], request: Request, wanted: Array | None) -> Fit:
+    """Only the coordinates in `wanted` are drawn. Separate peaks are mixed by their evidence."""
+    fits = [_around(target, integrate, peak, request, wanted) for peak in peaks]
+    return fits[0] if len(fits) == 1 else _mixed(fits, request)
 
 
-def nested_fit(target: Target, integrate: Integrator, peak: Peak, request: Request, wanted: Array | None = None) -> Fit:
-    """Only the coordinates in `wanted` are drawn. The analytic check comes first; if it fails, weights decide."""
-    model, rng = integrate.model, request.rng
+def _around(target: Target, integrate: Integrator, peak: Peak, request: Request, wanted: Array | None) -> Fit:
+    """If the analytic check fails, the approximation serves as a proposal, and its weights decide."""
     progress.stage("Integrating over the hyperparameters")
-    marginal = explore(integrate, peak, rng) if len(peak.centre) else None
-    mixture = _Mixture(
-        model, marginal, LatentDraws(marginal.nodes if marginal else peak.nodes, marginal and marginal.surrogate)
-    )
+    joint = Joint.around(peak, integrate, request.rng)
     progress.stage("Drawing")
-    check, evidence_error = _analytic_check(target, integrate, peak, mixture, rng)
-    can_weigh = target.size * max(request.count, 2 * FEWEST_EFFECTIVE) < _MOST_NUMBERS
-    if not check.passed and can_weigh and (weighed := _weighed_fit(target, mixture, request)):
-        fit = replace(weighed, draws=weighed.draws if wanted is None else weighed.draws[:, wanted])
-    else:
-        points, logq, normalizer, ess = mixture.sample(request.count, rng, None if request.with_logp else wanted)
-        estimate = Estimate(normalizer.value, float(np.hypot(normalizer.se, evidence_error)))
-        check = replace(check, ess=min(ess, request.count))
-        if ess < FEWEST_EFFECTIVE:
-            check = check.failing(f"the hyperparameters reached only {ess:.0f} effective draws")
-        fit = Fit("nested", points, check, estimate)
-        if request.with_logp:
-            fit = _with_logp(target, fit, logq, wanted)
-    return replace(fit, centre=_centre(integrate, peak, mixture.latent.centre))
+    check, error = analytic_check(target, integrate, peak, joint, request.rng)
+    fit = _direct(target, joint, check, error, request, wanted) if check.passed else None
+    if not (fit and fit.check.passed):
+        fit = _weighed(target, joint, request, wanted) or fit or _direct(target, joint, check, error, request, wanted)
+    near = joint.latent.centre.mean
+    end = integrate.latent_mode(integrate.model.given(peak.centre), near)
+    return replace(fit, centre=whole(integrate.model, peak.centre, end.point if end else near))
 
 
-def _with_logp(target: Target, fit: Fit, logq: Array, wanted: Array | None) -> Fit:
-    """The weights come free with the log density, and may give a better evidence."""
-    logp = target.logp(fit.draws)
-    weights = smoothed(logp - logq)
-    estimate = Estimate(weights.log_mean.value, float(np.hypot(weights.log_mean.se, 0.005)))
-    is_better = (
-        weights.efficiency > 0.2
-        and weights.ess > 500
-        and weights.pareto_k < 0.6
-        and estimate.se < fit.log_normalizer.se
-    )
-    check = replace(fit.check, pareto_k=weights.pareto_k)
-    if not np.isfinite(logp).all():
-        check = check.failing("some draws are impossible under the model")
-    draws = fit.draws if wanted is None else fit.draws[:, wanted]
-    return Fit("nested", draws, check, estimate if is_better else fit.log_normalizer, {"lp": logp, "logq": logq})
+def _direct(target: Target, joint: Joint, check: Check, error: float, request: Request, wanted: Array | None) -> Fit:
+    drawn = joint.sample(request.count, request.rng, None if request.with_logp else wanted)
+    estimate = Estimate(drawn.log_normalizer.value, float(np.hypot(drawn.log_normalizer.se, error)))
+    check = replace(check, ess=min(drawn.ess, request.count))
+    if drawn.ess < FEWEST_EFFECTIVE:
+        check = check.failing(f"the hyperparameters reached only {drawn.ess:.0f} effective draws")
+    if not request.with_logp:
+        return Fit("nested", drawn.points, check, estimate)
+    logp = target.logp(drawn.points)
+    check, estimate = _second_opinion(check, estimate, smoothed(logp - drawn.logq))
+    check = check if np.isfinite(logp).all() else check.failing(IMPOSSIBLE_DRAWS)
+    return Fit("nested", _only(drawn.points, wanted), check, estimate, {"lp": logp, "logq": drawn.logq})
 
 
-def _analytic_check(
-    target: Target, integrate: Integrator, peak: Peak, mixture: _Mixture, rng: np.random.Generator
-) -> tuple[Check, float]:
-    """The figures that hold in any dimension, and the evidence's error."""
-    interpolation = mixture.marginal.error if mixture.marginal else 0.0
-    centre, bulk = mixture.latent.centre, mixture.latent.bulk
-    neglected, noise = leftover(integrate, centre, rng)
-    # What was neglected grows about as the square of a scale, so this is the bias that its slope gives.
-    bias = 2 * max(abs(neglected) - 2 * noise, 0) * min(np.linalg.norm(peak.root, axis=1).max(initial=0.05), 0.3)
-    skew = float(np.abs(centre.skew).max()) if np.ndim(centre.skew) else 0.0
-    check = judge(interpolation + bias + 0.02 * skew**2, interpolation + (0.04 + 0.15 * _curving(target, integrate.model, centre)) * skew**2, slack=1.3)
-    if not all(node.is_converged for node in bulk):
-        check = check.failing("expectation propagation did not converge")
-    if not integrate.model.is_gaussian_beside_sites:
-        check = check.failing("a term is neither Gaussian in the latent block nor a sum over rows")
-    if peak.drift is not None:
-        check = check.failing("the hyperparameters have no mode")
-    return check, float(np.sqrt((interpolation / 2) ** 2 + neglected**2 + noise**2))
+def _second_opinion(check: Check, estimate: Estimate, weights: Weights) -> tuple[Check, Estimate]:
+    """The weights come free with the log density. Where they are even, they test the evidence and may improve it."""
+    check, weighed = replace(check, pareto_k=weights.pareto_k), _evidence(weights)
+    if not (weights.efficiency > 0.2 and weights.ess > 500 and weights.pareto_k < 0.6):
+        return check, estimate
+    if (gap := abs(weighed.value - estimate.value)) > 0.03 + 3 * np.hypot(weighed.se, estimate.se):
+        check = check.failing(f"the log evidence is off by {gap:.2g}")
+    return check, min(estimate, weighed, key=lambda candidate: candidate.se)
 
 
-def _curving(target: Target, model: Split, node: Node) -> float:
-    """A transform magnifies the error in a skewed marginal's shape."""
-    skew = np.abs(node.skew)
-    steps = node.sd * (skew / max(np.max(skew), 1e-9)) ** 2
-    centre, *sides = (_whole(model, node.hyper, node.mean + sign * steps) for sign in (0, 1, -1))
-    return stein.curving(target, centre, np.array(sides))
+def _evidence(weights: Weights) -> Estimate:
+    return Estimate(weights.log_mean.value, float(np.hypot(weights.log_mean.se, _SURROGATE_SE)))
 
 
-def _whole(model: Split, hyper: Array, latent: Array) -> Array:
-    point = np.empty(len(hyper) + len(latent))
-    point[model.hyper_index], point[model.latent_index] = hyper, latent
-    return point
+def _only(points: Array, wanted: Array | None) -> Array:
+    return points if wanted is None else points[:, wanted]
 
 
-def _weighed_fit(target: Target, mixture: _Mixture, request: Request) -> Fit | None:
-    """The mixture as a proposal for importance sampling; None if its weights collapse."""
+def _weighed(target: Target, joint: Joint, request: Request, wanted: Array | None) -> Fit | None:
+    """Importance sampling; None where a pilot shows that the budget would not suffice."""
     rng, goal = request.rng, max(request.count, 1.5 * FEWEST_EFFECTIVE)
-    most = int(
-        min(max(_WEIGHTS_WORK / (target.cost + 40 * target.size), 5 * goal), _MOST_NUMBERS / target.size, 60 * goal)
-    )
-    points, logq = mixture.sample(1_000, rng)[:2]
-    efficiency = smoothed(target.logp(points) - logq).efficiency
+    affordable = max(_WEIGHTS_WORK / (target.cost + 40 * target.size), 5 * goal)
+    most = min(affordable, _MOST_NUMBERS / target.size, 60 * goal)
+    if most < goal or not joint.interpolation_error < _ROUGH:
+        return None
+    pilot = joint.sample(_PILOT, rng)
+    efficiency = smoothed(target.logp(pilot.points) - pilot.logq).efficiency
     if efficiency < _LEAST_EFFICIENCY or efficiency * most < FEWEST_EFFECTIVE:
         return None
-    points, logq = mixture.sample(int(min(most, 1.4 * goal / efficiency)), rng)[:2]
-    logp = target.logp(points)
-    weights = smoothed(logp - logq)
+    drawn = joint.sample(int(min(most, 1.4 * goal / efficiency)), rng)
+    logp = target.logp(drawn.points)
+    weights = smoothed(logp - drawn.logq)
     chosen = resample(weights.values, request.count, rng)
-    estimate = Estimate(weights.log_mean.value, float(np.hypot(1.3 * weights.log_mean.se, 0.005)))
+    stats = {"lp": logp[chosen]} if request.with_logp else {}
     return Fit(
         "nested",
-        points[chosen],
+        _only(drawn.points[chosen], wanted),
         resampled_check(weights, request.count),
-        estimate,
-        {"lp": logp[chosen]} if request.with_logp else {},
+        _evidence(weights),
+        stats,
     )
 
 
-def _centre(integrate: Integrator, peak: Peak, near: Node) -> Array:
-    """The hyperparameters' mode, with the latent mode there."""
-    model = integrate.model
-    with np.errstate(all="ignore"):
-        end = integrate.latent_mode(model.given(peak.centre), near.mean)
-    return _whole(model, peak.centre, end.point if end else near.mean)
+def _mixed(fits: list[Fit], request: Request) -> Fit:
+    values, errors = np.array([(fit.log_normalizer.value, fit.log_normalizer.se) for fit in fits]).T
+    shares, rows = special.softmax(values), np.arange(request.count)
+    source = request.rng.permutation(resample(shares, request.count, request.rng))
+    draws = np.array([fit.draws for fit in fits])[source, rows]
+    stats = {
+        name: np.array([f.stats[name] for f in fits])[source, rows]
+        for name in fits[0].stats
+        if all(name in f.stats for f in fits)
+    }
+    if "logq" in stats:
+        stats["logq"] += np.log(shares)[source]
+    check = max((fit.check for fit in fits), key=lambda check: (not check.passed, check.mean_error))
+    if shares @ (errors * (1 - shares)) > 0.05:
+        check = check.failing("the shares of the hyperparameters' modes are uncertain")
+    note = f"Found {len(fits)} modes, with about {', '.join(f'{s:.1%}' for s in shares)} of the mass."
+    estimate = Estimate(float(special.logsumexp(values)), float(shares @ errors))
+    return Fit("nested", draws, check, estimate, stats, {"note": note}, fits[shares.argmax()].centre)

@@ -1,6 +1,7 @@
 """The mode of the hyperparameters' marginal density, by Newton's method on differences about an sd wide."""
 
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ from pymc_laplace.arrays import Array
 from pymc_laplace.methods.inner import Integrator, Node
 
 _MOST_STEPS, _LONGEST_STEP = 30, 2.0
+_SEARCH_WORK, _MOST_TRIED, _DEEP_VALLEY = 2e7, 3, 7.5
 _CLOSE = 0.5
 """In sds. The nodes only have to surround the mode."""
 
@@ -21,6 +23,10 @@ class Peak:
     root: Array
     nodes: list[Node]
     drift: Array | None = None
+
+    @property
+    def top(self) -> Node:
+        return max(self.nodes, key=lambda node: node.logp)
 
 
 @dataclass(frozen=True)
@@ -41,7 +47,7 @@ class _Stencil:
 def find_peak(integrate: Integrator, start: Array) -> Peak | None:
     centre, size = integrate(start, recalibrate=True), len(start)
     if centre is None or not size:
-        return centre and Peak(start, np.zeros((0, 0)), [centre])
+        return Peak(start, np.zeros((0, 0)), [centre]) if centre else None
     is_scale, steps, correlation = integrate.model.is_scale, np.full(size, 0.15), np.eye(size)
     is_cheap = size * (size - 1) / 2 * integrate.model.cost < 1e7
     for iteration in range(_MOST_STEPS):
@@ -65,6 +71,32 @@ def find_peak(integrate: Integrator, start: Array) -> Peak | None:
             return Peak(centre.hyper, root, nodes)
         centre, steps = better, np.where(is_scale, np.minimum(0.7 * sd, 0.5), np.minimum(0.7 * sd, 10 * stencil.steps))
     return Peak(centre.hyper, root, nodes, step)
+
+
+def other_peaks(integrate: Integrator, first: Peak, prior: Callable[[int], Array]) -> list[Peak]:
+    """Peaks beyond a deep valley, from sign changes and prior draws. Shallow valleys are crossed anyway."""
+    sd, is_scale, peaks = np.linalg.norm(first.root, axis=1), integrate.model.is_scale, [first]
+    flips = 1 - 2 * np.eye(len(sd))[~is_scale & (np.abs(first.centre) > 4 * sd)]
+    drawn = prior(count) if (count := int(min(_SEARCH_WORK / integrate.model.cost, 8))) > 2 and len(sd) else flips[:0]
+    starts = [*flips * first.centre, *np.where(np.isfinite(drawn), drawn, first.centre)]
+    nodes = sorted(filter(None, map(integrate, starts)), key=lambda node: -node.logp)
+    for node in nodes[:_MOST_TRIED]:
+        if all(_is_beyond_valley(integrate, node, peak, 2.0) for peak in peaks):
+            found = find_peak(integrate, node.hyper)
+            if (
+                found
+                and found.drift is None
+                and all(_is_beyond_valley(integrate, found.top, peak, 1.0, _DEEP_VALLEY) for peak in peaks)
+            ):
+                peaks.append(found)
+    best = max(peak.top.logp for peak in peaks)
+    return [peak for peak in peaks if peak.top.logp > best - 15]
+
+
+def _is_beyond_valley(integrate: Integrator, node: Node, peak: Peak, depth: float, below_best: float = 0.0) -> bool:
+    middle = integrate((node.hyper + peak.centre) / 2)
+    low, high = sorted([node.logp, peak.top.logp])
+    return middle is None or middle.logp < min(low - depth, high - below_best)
 
 
 def _stencil(integrate: Integrator, centre: Node, steps: Array) -> _Stencil | None:

@@ -42,8 +42,8 @@ class Tilt:
     """Each row's exact term over its stand-in, under the current Gaussian, at the nodes of a Hermite rule."""
 
     order: int
-    root: Array
-    """η = mean + root ξ, for a standard normal ξ."""
+    whitener: Array
+    """ξ = whitener (η - mean) is standard normal."""
     ratios: Array
     """(nodes, rows), each row with expectation 1."""
     log_mass: Array
@@ -81,7 +81,7 @@ def tilt(term: Callable[[Array], Array], stand_in: StandIn, mean: Array, covaria
         _product(_transposed(back), _product(precision + sharpness - identity, back)),
     )
     mismatch = float((shift**2).sum() / 2 + ((spread - identity) ** 2).sum() / 4)
-    return Tilt(order, root, ratios, peak + np.log(moments[0]), shift, mismatch, matched)
+    return Tilt(order, back, ratios, peak + np.log(moments[0]), shift, mismatch, matched)
 
 
 def order_for(found: Tilt) -> int:

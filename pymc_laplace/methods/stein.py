@@ -12,7 +12,7 @@ import numpy as np
 
 from pymc_laplace.arrays import Array
 from pymc_laplace.linalg.dense import DenseFactor, cholesky
-from pymc_laplace.methods.check import judge
+from pymc_laplace.methods.check import IMPOSSIBLE_DRAWS, judge
 from pymc_laplace.methods.gaussian import Gaussian
 from pymc_laplace.methods.target import Check, Target
 
@@ -77,7 +77,7 @@ class Probe:
     def check(self, margin: float = 0.0, slack: float = 1.0) -> Check:
         """`margin` adds that many standard errors to each estimate."""
         if not self.is_valid:
-            return Check(np.inf, np.inf, failure="some draws are impossible under the model")
+            return Check(np.inf, np.inf, failure=IMPOSSIBLE_DRAWS)
         scores, even, odd = self._parts
         skew = np.abs(((scores**2 - 1) * (even - self.shift)).mean(axis=0))
         second_order = self.roughness / 2
@@ -136,10 +136,8 @@ def settle(target: Target, found: Probe, rng: np.random.Generator) -> Probe:
     """Add draws while the verdict is open and the budget lasts."""
     while found.is_open() and 2 * found.pairs <= affordable_pairs(target):
         more = probe(target, found.gaussian, antithetic(found.pairs, target.size, rng))
-        joined = (
-            np.concatenate([getattr(found, name), getattr(more, name)]) for name in ("noise", "log_ratios", "slopes")
-        )
-        found = Probe(found.gaussian, *joined, found.curving)
+        noise, slopes = np.vstack([found.noise, more.noise]), np.vstack([found.slopes, more.slopes])
+        found = replace(found, noise=noise, slopes=slopes, log_ratios=np.append(found.log_ratios, more.log_ratios))
     return found
 
 

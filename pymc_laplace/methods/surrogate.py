@@ -19,7 +19,7 @@ from pymc_laplace.methods.psis import smoothed
 
 _FAR, _DEEP = 4.3, 7.5
 """The first step along each axis, in sds, and the fall in log density at which an axis is left."""
-_TOLERANCE = 0.03
+_TOLERANCE, _HOPELESS, _FAIR_TRIAL = 0.03, 0.2, 60
 _SAMPLE, _ADAPTATION = 2_500, 30_000
 _WORK, _FEWEST_ALLOWED, _MOST_NODES = 1.5e9, 40, 1_200
 
@@ -105,7 +105,10 @@ def explore(integrate: Integrator, peak: Peak, rng: np.random.Generator) -> Marg
             proposal, sample, _ = importance.adapt(surrogate, proposal, rng, _ADAPTATION)
         if previous:
             error = max(error, _change(previous, sample, model.is_scale) / 2)
-        if error < _TOLERANCE or not is_enclosed or len(nodes) + len(holes) >= most:
+        is_hopeless = (
+            previous is not None and error > _HOPELESS and len(nodes) > min(size * _FAIR_TRIAL, _FAIR_TRIAL * 4)
+        )
+        if error < _TOLERANCE or not is_enclosed or is_hopeless or len(nodes) + len(holes) >= most:
             return Marginal(surrogate, proposal, nodes, error if is_enclosed else np.inf)
         fresh, masses = _fresh_points(surrogate, sample, max(fewest, len(nodes) // 2), rng)
         residuals = np.array([add(hyper) for hyper in fresh]) - surrogate.logp(fresh)
@@ -122,9 +125,11 @@ def _change(previous: Surrogate, sample: importance.Sample, is_scale: Array) -> 
 
 def _walk_axes(add: Callable[[Array], float], peak: Peak, model: Split) -> bool:
     """Along each marginal's ridge, in growing steps, until the density is negligible. False if it never is."""
-    top, covariance = max(node.logp for node in peak.nodes), peak.root @ peak.root.T
+    top, covariance = peak.top.logp, peak.root @ peak.root.T
     for axis, sign in itertools.product(range(len(covariance)), (1, -1)):
-        ridge = partial(_on_ridge, peak.centre, sign * covariance[axis] / np.sqrt(covariance[axis, axis]), axis, model.is_scale)
+        ridge = partial(
+            _on_ridge, peak.centre, sign * covariance[axis] / np.sqrt(covariance[axis, axis]), axis, model.is_scale
+        )
         length = _FAR
         fall = top - add(ridge(length))
         if fall > 2 * _DEEP or fall < _DEEP:
@@ -147,7 +152,9 @@ def _on_ridge(centre: Array, direction: Array, axis: int, is_scale: Array, lengt
     return centre + np.where(np.arange(len(centre)) == axis, offset, others)
 
 
-def _fresh_points(surrogate: Surrogate, sample: importance.Sample, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+def _fresh_points(
+    surrogate: Surrogate, sample: importance.Sample, count: int, rng: np.random.Generator
+) -> tuple[Array, Array]:
     """Points to test the surrogate at, and the share of its mass nearest to each.
 
     Half are typical draws. The others are those furthest from any node, from a flattened surrogate.

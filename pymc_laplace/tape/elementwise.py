@@ -38,7 +38,7 @@ def apply(op: Any, *operands: Operand) -> Node:
         shape = np.broadcast_shapes(*(arg.shape for arg in args))
     if kind in ("Add", "Mul", "Maximum", "Minimum", "AND", "OR") and len(args) != 2:
         return reduce(lambda left, right: apply(op, left, right), args)
-    if kind in ("Second", "Identity"):
+    if kind in ("Second", "Identity", "Real", "Conj"):
         return broadcast(args[-1], shape)
     args = [pad(_narrow(arg), len(shape)) for arg in args]
     if kind == "Cast":
@@ -115,11 +115,9 @@ def _simplify(op: Any, kind: str, args: list[Node]) -> Node | None:
 
 def _on_distinct_values(op: Any, x: Node) -> Node | None:
     """gammaln(counts + scalar) needs one evaluation for each distinct count."""
-    if x.kind != "Add":
+    if x.kind != "Add" or not (terms := _offset_and_small(x)):
         return None
-    scalar, data = sorted(x.args, key=lambda arg: arg.size)
-    if scalar.size != 1 or not data.is_constant:
-        return None
+    data, scalar = terms
     distinct, index = np.unique(data.value, return_inverse=True)
     if 2 * len(distinct) > data.size:
         return None
@@ -132,9 +130,17 @@ def _add(left: Node, right: Node) -> Node | None:
             return other
         if one.kind == "Neg":
             return subtract(other, one.args[0])
+        if one.is_constant and other.kind == "Add" and (offset := _offset_and_small(other)):
+            return add(add(one, offset[0]), offset[1])
         if one.uniform == 1 and other.kind == "Erf":
             return apply(ps.erfc, negate(other.args[0]))
     return None
+
+
+def _offset_and_small(x: Node) -> tuple[Node, Node] | None:
+    """The terms of a sum of data and one number."""
+    small, data = sorted(x.args, key=lambda arg: arg.size)
+    return (data, small) if data.is_constant and small.size == 1 < data.size else None
 
 
 def _subtract(left: Node, right: Node) -> Node | None:
@@ -144,13 +150,19 @@ def _subtract(left: Node, right: Node) -> Node | None:
         return negate(right)
     if right.kind == "Neg":
         return add(left, right.args[0])
+    if right.is_constant and left.kind == "Add" and _offset_and_small(left):
+        return add(left, negate(right))
     return _complement(right) if left.uniform == 1 else None
 
 
 def _complement(p: Node) -> Node | None:
-    """1 - p without cancellation, for the logistic and probit links."""
+    """1 - p without cancellation, for the logistic, probit and complementary log-log links."""
     if p.kind == "Sigmoid":
         return apply(ps.sigmoid, negate(p.args[0]))
+    if p.kind == "Sub" and p.args[0].uniform == 1:
+        return p.args[1]
+    if p.kind == "Neg" and p.args[0].kind == "Expm1":
+        return exp(p.args[0].args[0])
     if p.kind == "Mul" and p.args[0].uniform == 0.5 and p.args[1].kind == "Erfc":
         return multiply(0.5, apply(ps.erfc, negate(p.args[1].args[0])))
     return None
@@ -205,10 +217,14 @@ def _log(x: Node) -> Node | None:
         return negate(apply(ps.softplus, negate(x.args[0])))
     if x.kind == "Mul" and any(arg.kind == "Exp" for arg in x.args) and all(bounds(arg)[0] > 0 for arg in x.args):
         return add(*map(log, x.args))
-    if x.kind in MOVES and len(x.args) == 1 and (x.args[0].size < x.size or x.args[0].kind in ("Exp", "Sigmoid")):
+    if x.kind in MOVES and len(x.args) == 1 and (x.args[0].size < x.size or _is_exponential(x.args[0])):
         return gather([log(x.args[0])], origins(x)[0])
     rest = _beside_one(x)
     return apply(ps.log1p, rest) if rest else None
+
+
+def _is_exponential(x: Node) -> bool:
+    return _is_exponential(x.args[0]) if x.kind in MOVES and len(x.args) == 1 else x.kind in ("Exp", "Sigmoid")
 
 
 def _log1p(x: Node) -> Node | None:

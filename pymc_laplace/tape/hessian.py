@@ -10,6 +10,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from pymc_laplace.arrays import Array, Shape
 from pymc_laplace.linalg.gram import Gram
 from pymc_laplace.tape.blocks import Block, consolidated
@@ -18,6 +20,7 @@ from pymc_laplace.tape.gradient import adjoints
 from pymc_laplace.tape.moves import broadcast, reshape
 from pymc_laplace.tape.node import Node, ancestors, dependents, operation
 from pymc_laplace.tape.partials import partial
+from pymc_laplace.tape.reductions import sum_to
 from pymc_laplace.tape.tangents import Bundle, Tangent, Tangents, product_shapes, reshaped
 
 
@@ -74,7 +77,10 @@ def _products(left: Bundle, right: Bundle, weight: Node, shape: Shape) -> Iterat
 
 
 def _product(left: Block, right: Block, weight: Node, shape: Shape, share: float) -> Entries:
-    gram = Gram(left.cols, right.cols, shape)
+    # Along an axis on which neither block varies, the weights add up first.
+    varying = np.broadcast_shapes(*(part.shape[1:] for block in (left, right) for part in (block.values, block.cols)))
+    weight = sum_to(broadcast(weight, shape), varying)
+    gram = Gram(left.cols, right.cols, varying)
 
     def kernel(a: Array, b: Array, weights: Array) -> Array:
         first = a[0]

@@ -127,7 +127,7 @@ def solve(apply: Apply, matrix: Node, right: Node) -> Node:
 
 def determinant(apply: Apply, x: Node) -> list[Node]:
     outputs = [(x.shape[2:], float)] * len(apply.outputs)
-    function = np.linalg.slogdet if len(outputs) == 2 else lambda matrices: [np.linalg.det(matrices)]
+    function: Any = np.linalg.slogdet if len(outputs) == 2 else lambda matrices: [np.linalg.det(matrices)]
     call = Call(apply, [x], x.size * (10 + x.shape[0] / 20), calls=10)
     return opaque(call, lambda array: [flip(result) for result in function(flip(array))], outputs)
 

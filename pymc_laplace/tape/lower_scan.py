@@ -33,7 +33,9 @@ def scan(lower: Callable[[Sequence[Any], dict[Any, Any]], list[Any]], apply: App
     # Stand-ins keep simplifications from reaching behind the loop's own inputs.
     varying = {x: placeholder(example) for x in nodes_among(fixed) if not x.is_constant for example in examples([x])}
     inputs = [placeholder(np.ones(series[k].shape[:-1], series[k].dtype)) for k, _ in reads]
-    known = dict(zip(op.inner_inputs, [*inputs, *(varying.get(x, x) if isinstance(x, Node) else x for x in fixed)], strict=True))
+    known = dict(
+        zip(op.inner_inputs, [*inputs, *(varying.get(x, x) if isinstance(x, Node) else x for x in fixed)], strict=True)
+    )
     outputs = lower(op.inner_outputs[: len(stores)], known)
     invariant = _invariants(outputs, inputs)
     prelude, body = Program(list(varying.values()), invariant), Program([*inputs, *invariant], outputs)

@@ -8,7 +8,17 @@ import numpy as np
 from pymc_laplace.arrays import Array, Shape
 from pymc_laplace.tape.blocks import Block, compact_origin, merged, realign, slim
 from pymc_laplace.tape.elementwise import add, is_elementwise, multiply
-from pymc_laplace.tape.moves import MOVES, broadcast, element_ids, gather, origins, pad, reshape, without_units
+from pymc_laplace.tape.moves import (
+    MOVES,
+    broadcast,
+    element_ids,
+    gather,
+    origins,
+    pad,
+    reshape,
+    slices_along,
+    without_units,
+)
 from pymc_laplace.tape.node import Node, ancestors, constant, dependents, full
 from pymc_laplace.tape.partials import partial
 from pymc_laplace.tape.reductions import matmul, sum_axes
@@ -17,7 +27,7 @@ type Bundle = tuple[Block, ...]
 type Tangent = dict[Bundle, Node]
 """A Jacobian as a sum of bundles, each scaled elementwise. The scale is kept apart to spare copies of data."""
 
-_LONG_SUM, _NARROW, _MOST_ELEMENTS = 32, 8, 3e8
+_LONG_SUM, _NARROW, _FEW_TERMS, _MOST_ELEMENTS = 32, 8, 6, 3e8
 
 
 class UnstructuredError(Exception):
@@ -44,7 +54,9 @@ class Tangents:
         if node not in self._known:
             ordered = ancestors([node], self._known)
             self.active |= dependents(ordered, self.active.intersection(ordered), smooth=True)
-            for needed in ancestors([node], [other for other in ordered if other in self._known or other not in self.active]):
+            for needed in ancestors(
+                [node], [other for other in ordered if other in self._known or other not in self.active]
+            ):
                 if needed not in self._known:
                     self._known[needed] = self._derive(needed) if needed in self.active and needed.size else {}
         return self._known[node]
@@ -57,6 +69,10 @@ class Tangents:
             return self._elementwise(node)
         if node.kind in MOVES:
             return self._move(node)
+        if node.kind == "sum" and node.args[0].size <= _FEW_TERMS * node.size and _is_wide(self._known[node.args[0]]):
+            # Term by term, as in a softmax, so that a design matrix is never copied.
+            terms = (origin.reshape(node.shape) for origin in slices_along(node.args[0].shape, node.data))
+            return _gathered(part for origin in terms for part in self._moved(node.args[0], origin))
         match node.kind:
             case "sum":
                 blocks = [_summed(block, node.data, node.args[0].shape) for block in self.blocks(node.args[0])]
@@ -112,7 +128,7 @@ class Tangents:
         tangent = self._known[source]
         if not tangent or origin.max() < 0:
             return
-        if source.size < origin.size and sum(block.width for bundle in tangent for block in bundle) <= _NARROW:
+        if source.size < origin.size and not _is_wide(tangent):
             tangent = _unscaled(_flatten(tangent))
         for bundle, scale in tangent.items():
             index = compact_origin(pad(scale, source.ndim).shape, source.shape, origin)
@@ -148,6 +164,10 @@ def as_weighted_sum(node: Node) -> tuple[Array, Array]:
     entries = np.maximum(node.data.indptr[:-1] + np.minimum(slots, counts - 1), 0)
     index, weights = node.data.indices[entries].astype(int), node.data.data[entries] * (slots < counts)
     return index.reshape(-1, *node.shape), weights.reshape(-1, *node.shape)
+
+
+def _is_wide(tangent: Tangent) -> bool:
+    return sum(block.width for bundle in tangent for block in bundle) > _NARROW
 
 
 def _sources(scale: Node) -> list[Node]:

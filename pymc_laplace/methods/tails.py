@@ -1,0 +1,29 @@
+"""Shoulders and heavy tails, which a Gaussian's own draws never reach."""
+
+import numpy as np
+
+from pymc_laplace.methods.gaussian import Gaussian
+from pymc_laplace.methods.proposal import Component, usual_degrees
+from pymc_laplace.methods.target import Integrand
+
+_DISTANCES = np.array([6.0, 12, 24, 48, 96, 192])
+_WORK, _MOST_FOUND, _NOTICEABLE = 2e8, 6, 0.03
+
+
+def wide_components(target: Integrand, gaussian: Gaussian) -> list[Component]:
+    """A proposal's component for each marginal whose ridge holds a noticeable part of its variance far out."""
+    size, offsets = target.size, np.concatenate([_DISTANCES, -_DISTANCES])
+    if len(offsets) * size * (target.cost + size) > _WORK:
+        return []
+    root = gaussian.factor.root(np.eye(size)).T
+    directions = root / gaussian.sd[:, None]
+    points = gaussian.mean + offsets[:, None, None] * (directions @ root.T)
+    logp = target.logp(points.reshape(-1, size)).reshape(len(offsets), size) - target.logp(gaussian.mean[None])
+    # Each point stands for an interval of 0.7 times its distance.
+    variances = np.exp(np.minimum(logp, 0)) * (0.7 * np.abs(offsets) ** 3 / np.sqrt(2 * np.pi))[:, None]
+    totals, components = variances.sum(axis=0), []
+    for axis in np.argsort(-totals)[: min(_MOST_FOUND, np.count_nonzero(totals > _NOTICEABLE))]:
+        stretch = abs(offsets[variances[:, axis].argmax()]) / 1.5
+        wide = root + (stretch - 1) * np.outer(root @ directions[axis], directions[axis])
+        components.append(Component(0.1, gaussian.mean, wide, usual_degrees(size)))
+    return components
