@@ -131,10 +131,28 @@ def test_data_in_extreme_units(centre, unit):
     assert_moments((draws_of(result, "mu") - centre) / unit, y.mean(), y.std() / np.sqrt(26))
 
 
-def test_misclassified_row_far_out_on_the_logit_scale():
+@pytest.mark.parametrize(
+    ("link", "log_failure", "prior_mean", "prior_sd"),
+    [
+        (pm.math.sigmoid, stats.logistic.logsf, 60, 1),
+        (pm.math.invprobit, stats.norm.logsf, 20, 0.5),
+        (lambda x: 1 - pt.exp(-pt.exp(x)), lambda x: -np.exp(x), 5, 0.2),
+    ],
+    ids=["logit", "probit", "cloglog"],
+)
+def test_misclassified_row_far_out_on_the_link_scale(link, log_failure, prior_mean, prior_sd):
     with pm.Model():
-        pm.Bernoulli("y", p=pm.math.sigmoid(pm.Normal("x", 60, 1)), observed=0)
-        assert_moments(draws_of(fit(), "x"), 59, 1)
+        pm.Bernoulli("y", link(pm.Normal("x", prior_mean, prior_sd)), observed=0)
+        result = fit()
+    grid = Grid(lambda x: N(x, prior_mean, prior_sd) + log_failure(x), midpoints(0, 70, 7000))
+    assert_moments(draws_of(result, "x"), *grid.moments(grid.mesh[0]))
+
+
+def test_sum_of_tiny_likelihoods_written_by_hand():
+    with pm.Model():
+        log_likelihoods = -1000 - (pm.Normal("x") - np.array([2.0, 2.0])) ** 2 / 2
+        pm.Potential("data", pt.log(pt.exp(log_likelihoods).sum()))
+        assert_moments(draws_of(fit(), "x"), 1, 0.5**0.5)
 
 
 def test_float32_setting_computes_in_float64():

@@ -1,11 +1,16 @@
 """Multilevel and latent-field models against exact answers."""
 
+from unittest import mock
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
 from scipy import special, stats
 
+from pymc_laplace.linalg.ldl import LdlFactor
+from pymc_laplace.linalg.schur import SchurFactor
+from pymc_laplace.linalg.sparse import LowRankFactor
 from tests.helpers import (
     SCHOOL_EFFECTS,
     SCHOOL_ERRORS,
@@ -175,6 +180,18 @@ def test_gaussian_field(field):
     assert_moments(draws_of(result, "f"), mean, np.sqrt(variance))
     if field not in (icar, icar_as_a_potential):
         assert_evidence(result, grid.log_evidence)
+
+
+@pytest.mark.parametrize(
+    ("field", "factor"),
+    [(crossed, SchurFactor), (random_walk, LdlFactor), (zero_sum, LowRankFactor), (icar, LowRankFactor)],
+)
+def test_large_fields_stay_sparse(field, factor):
+    with pm.Model(), mock.patch.object(factor, "root", autospec=True, side_effect=factor.root) as root:
+        values, covariance = field(pm.HalfNormal("tau"))
+        pm.Normal("y", values, observed=2 * np.cos(np.arange(len(covariance))))
+        fit(draws=10)
+    assert root.called
 
 
 @pytest.mark.parametrize("options", [{}, {"method": "nested"}, {"latent": "one"}], ids=["auto", "nested", "latent"])

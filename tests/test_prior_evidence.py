@@ -4,6 +4,7 @@ import numpy as np
 import pymc as pm
 import pytest
 from pymc.distributions import transforms as tr
+from scipy import sparse
 
 from tests.helpers import assert_evidence, fit
 
@@ -72,6 +73,7 @@ OTHERS = {
     "LKJCholeskyCov, Normal sd": lambda: pm.LKJCholeskyCov("x", n=2, eta=2, sd_dist=pm.Normal.dist(0.5, 1, shape=2)),
     "Wishart": lambda: pm.Wishart("x", nu=5, V=COV),
     "CAR": lambda: pm.CAR("x", np.zeros(5), RING, alpha=0.7, tau=2),
+    "CAR, sparse": lambda: pm.CAR("x", np.zeros(5), sparse.csr_matrix(RING), alpha=0.7, tau=2),
     "CAR, random alpha": lambda: pm.CAR("x", np.zeros(5), RING, alpha=pm.Beta("alpha", 2, 2), tau=2),
     "VonMises, vector": lambda: pm.VonMises("x", [0, 3], [20, 2]),
     "AR": lambda: pm.AR("x", [0.5, 0.2], sigma=2, init_dist=normal(2), shape=6),
