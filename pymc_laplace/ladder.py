@@ -226,9 +226,7 @@ class Ladder:
         progress.finish()
         fit = nuts_fit(self.bound, whitening, sampler_arguments)
         if not fit.check.passed:
-            _warn(
-                f'{fit.check.failure}. Try `nuts_kwargs={{"target_accept": 0.99}}`, more `draws` or another form.'
-            )
+            _warn(f'{fit.check.failure}. Try `nuts_kwargs={{"target_accept": 0.99}}`, more `draws` or another form.')
         found = self.survey.note if self.peak else ""
         return replace(
             fit, copies=self.survey.copies if self.peak else 1, notes=fit.notes | {"note": f"{note} {found}".strip()}

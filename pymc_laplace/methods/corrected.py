@@ -58,7 +58,7 @@ def recentred(target: Target, found: Probe, rng: np.random.Generator) -> Probe:
             )
         noise = found.noise if pairs < 1.5 * found.pairs else stein.antithetic(pairs, target.size, rng)
         previous, found = found, stein.probe(target, stein.corrected(target, found), noise)
-        if found.is_valid and found.log_ratios.mean() > best.log_ratios.mean() - 1 - best.log_ratios.std():
+        if found.is_valid and np.median(found.log_ratios) > np.quantile(best.log_ratios, 0.25) - 1:
             best = found if np.abs(found.shift).max() > 0.015 else best
             if (
                 noise is previous.noise

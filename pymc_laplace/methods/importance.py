@@ -16,6 +16,8 @@ MOST_DIMENSIONS = 300
 _WORK, _FEWEST_POINTS, _MOST_POINTS = 8e8, 30_000, 400_000
 _MOST_STAGES, _MOST_COMPONENTS, _MOST_FITTED = 14, 12, 4_000
 _GOOD_EFFICIENCY = 0.55
+_ALL_ROUNDING = 1e13
+"""Differences between log densities of this size are rounding error."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,11 @@ def draw(
 ) -> Sample:
     points = proposal.sample(count, rng)
     logp = target.logp(points)
-    parts: tuple[Array, ...] = points, logp, np.where(logp < np.inf, logp, -np.inf) - proposal.logq(points)
+    parts: tuple[Array, ...] = (
+        points,
+        logp,
+        np.where(np.abs(logp) < _ALL_ROUNDING, logp, -np.inf) - proposal.logq(points),
+    )
     if earlier:
         parts = tuple(map(np.concatenate, zip((earlier.points, earlier.logp, earlier.log_ratios), parts, strict=True)))
     return Sample(parts[0], parts[1], parts[2], smoothed(parts[2]))

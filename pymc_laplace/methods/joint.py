@@ -8,10 +8,10 @@ from pymc_laplace.arrays import Array
 from pymc_laplace.methods import importance
 from pymc_laplace.methods.check import FEWEST_EFFECTIVE, resample
 from pymc_laplace.methods.conditional import Split
+from pymc_laplace.methods.exploration import Marginal, explore
 from pymc_laplace.methods.inner import Integrator
 from pymc_laplace.methods.latent_draws import LatentDraws
 from pymc_laplace.methods.outer import Peak
-from pymc_laplace.methods.surrogate import Marginal, explore
 from pymc_laplace.methods.target import Estimate
 
 

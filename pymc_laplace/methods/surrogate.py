@@ -1,178 +1,102 @@
-"""The hyperparameters' posterior, interpolated between nodes that are added until it predicts new ones."""
+"""The hyperparameters' log posterior, interpolated between nodes.
 
-import itertools
+It is the exact prior, plus a smooth trend for the marginal likelihood (a spline in each hyperparameter and a
+product for each pair), plus a radial basis interpolant of what those miss.
+"""
+
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from scipy import interpolate, spatial
 
 from pymc_laplace.arrays import Array
-from pymc_laplace.methods import importance
-from pymc_laplace.methods.check import moment_errors, resample
 from pymc_laplace.methods.conditional import Split
-from pymc_laplace.methods.inner import Integrator, Node
+from pymc_laplace.methods.inner import Node
 from pymc_laplace.methods.outer import Peak
-from pymc_laplace.methods.proposal import Component, Mixture, usual_degrees
-from pymc_laplace.methods.psis import smoothed
 
-_FAR, _DEEP = 4.3, 7.5
-"""The first step along each axis, in sds, and the fall in log density at which an axis is left."""
-_TOLERANCE, _HOPELESS, _FAIR_TRIAL = 0.03, 0.2, 60
-_SAMPLE, _ADAPTATION = 2_500, 30_000
-_WORK, _FEWEST_ALLOWED, _MOST_NODES = 1.5e9, 40, 1_200
+_KNOT_QUANTILES = np.array([0.0, 0.04, 0.15, 0.35, 0.65, 0.85, 0.96, 1.0])
+_RIDGE = 1e-5
 
 
 class Surrogate:
-    """The exact prior, times a radial basis interpolant of the marginal likelihood."""
+    """`holes` are places where the density is zero."""
 
     def __init__(self, model: Split, peak: Peak, nodes: list[Node], holes: list[Array]) -> None:
-        self._model, self._peak, self.size = model, peak, len(peak.centre)
-        self._whitener = np.linalg.inv(peak.root)
-        logp = np.array([node.logp for node in nodes] + [-np.inf] * len(holes))
+        self._model, self._centre, self.size = model, peak.centre, len(peak.centre)
+        self._whitener, self._sd = np.linalg.inv(peak.root), np.linalg.norm(peak.root, axis=1)
         hyper = np.array([node.hyper for node in nodes] + holes)
-        # A cliff would make the interpolant ring, so depths that cannot matter are flattened.
-        floor = logp.max() - 10 - self.size
-        self._logp = np.where(logp < floor, floor - 2 * np.log1p(np.minimum(np.abs(floor - logp), 100) / 2), logp)
-        self._white, self.places = self._whiten(hyper), self.warp(hyper)
-        self._likelihood = self._fit(
-            hyper, self._logp - np.maximum(model.hyper_prior(hyper), model.hyper_prior(peak.centre[None]) - 100), 2
-        )
+        logp = np.array([node.logp for node in nodes] + [-np.inf] * len(holes))
+        self._top = logp.max()
+        self._white, self.places, self._logp = self._whiten(hyper), self.warp(hyper), self._flattened(logp)
+        self._fit_trend(hyper[: len(nodes)], logp[: len(nodes)])
+        self._rest = self._interpolant(hyper, self._logp - self._trend(hyper), 1)
         self.cost = 15.0 * len(hyper)
 
+    def _flattened(self, logp: Array) -> Array:
+        """A cliff would make the interpolant ring, so depths that cannot matter are compressed."""
+        floor = self._top - 10 - self.size
+        return np.where(logp > floor, logp, floor - 2 * np.log1p(np.fmin(np.abs(floor - logp), 100) / 2))
+
     def _whiten(self, hyper: Array) -> Array:
-        return (hyper - self._peak.centre) @ self._whitener.T
+        return (hyper - self._centre) @ self._whitener.T
+
+    def _bend(self, hyper: Array) -> Array:
+        """Near zero a likelihood is smooth in a scale itself, and flat in its logarithm."""
+        offset = hyper - self._centre
+        bent = np.sqrt(2) * (np.arcsinh(np.exp(np.minimum(offset, 300))) - np.arcsinh(1))
+        return np.where(self._model.is_scale, bent, offset)
 
     def warp(self, hyper: Array) -> Array:
-        """Near zero a likelihood is smooth in a scale itself, and flat in its logarithm."""
-        offset = hyper - self._peak.centre
-        bent = np.sqrt(2) * (np.arcsinh(np.exp(np.minimum(offset, 300))) - np.arcsinh(1))
-        return np.where(self._model.is_scale, bent, offset) @ self._whitener.T
+        return self._bend(hyper) @ self._whitener.T
 
-    def _fit(self, hyper: Array, values: Array, degree: int) -> Callable[[Array], Array]:
+    def _splines(self, scores: Array) -> Array:
+        """A cubic spline basis for each hyperparameter, side by side."""
+        gaps = scores[..., None] - self._knots.T[:, 1:-1]
+        return (np.abs(gaps) * gaps**2).reshape(len(scores), -1)
+
+    def _fit_trend(self, hyper: Array, logp: Array) -> None:
+        scores, pairs = self._bend(hyper) / self._sd, np.triu_indices(self.size)
+        self._knots = np.array([np.quantile(np.unique(column.round(1)), _KNOT_QUANTILES) for column in scores.T]).T
+        splines = self._splines(scores)
+        features = np.column_stack([np.ones(len(scores)), scores, scores[:, pairs[0]] * scores[:, pairs[1]], splines])
+        weights = 1 / (1 + ((self._top - logp) / (2 + self.size / 2)) ** 3)
+        likelihood = np.nan_to_num(logp - self._top - self._model.hyper_prior(hyper), posinf=0)
+        penalty = np.where(np.arange(features.shape[1]) < features.shape[1] - splines.shape[1], _RIDGE, 0.01)
+        weighted = features.T * weights**2
+        fitted = np.linalg.solve(weighted @ features + np.diag(penalty), weighted @ likelihood)
+        self._constant, self._linear, products, self._wiggles = np.split(
+            fitted, np.cumsum([1, self.size, len(pairs[0])])
+        )
+        self._quadratic = np.zeros((self.size, self.size))
+        self._quadratic[pairs] = products
+
+    def _trend(self, hyper: Array) -> Array:
+        """Beyond the range of the nodes, the likelihood only falls."""
+        raw = self._bend(hyper) / self._sd
+        scores = np.clip(raw, self._knots[0], self._knots[-1])
+        likelihood = self._constant + ((self._linear + scores @ self._quadratic) * scores - np.abs(raw - scores)).sum(
+            axis=1
+        )
+        likelihood += self._splines(scores) @ self._wiggles
+        return self._flattened(self._top + likelihood + self._model.hyper_prior(hyper))
+
+    def _interpolant(self, hyper: Array, values: Array, degree: int) -> Callable[[Array], Array]:
         fitted = interpolate.RBFInterpolator(self.warp(hyper), values, kernel="cubic", degree=degree, smoothing=1e-4)
         return lambda points: fitted(self.warp(points))
 
     def interpolator(self, nodes: list[Node], values: Array) -> Callable[[Array], Array]:
         degree = 2 if len(nodes) >= (self.size + 1) * (self.size + 2) else 1
-        return self._fit(np.array([node.hyper for node in nodes]), values, degree)
+        return self._interpolant(np.array([node.hyper for node in nodes]), values, degree)
 
     def nearest(self, nodes: list[Node], hyper: Array) -> Array:
-        return spatial.distance.cdist(
-            self._whiten(hyper), self._whiten(np.array([node.hyper for node in nodes]))
-        ).argmin(axis=1)
+        places = self._whiten(np.array([node.hyper for node in nodes]))
+        return spatial.distance.cdist(self._whiten(hyper), places, "sqeuclidean").argmin(axis=1)
 
     def logp(self, points: Array) -> Array:
         """Far from all nodes, it may not rise much above the nearest one, and then it falls."""
         distances = spatial.distance.cdist(self._whiten(points), self._white, "sqeuclidean")
         closest = distances.argmin(axis=1)
         gap, reach = np.sqrt(distances[np.arange(len(points)), closest]), 1.5 + np.sqrt(self.size)
-        ceiling = np.minimum(self._logp[closest] + 1 + 3 * np.minimum(gap, reach), self._logp.max() + 1 + self.size / 2)
-        with np.errstate(all="ignore"):
-            value = self._model.hyper_prior(points) + self._likelihood(points)
-        return np.where(np.isnan(value), -np.inf, np.minimum(value, ceiling - 2 * np.maximum(gap - reach, 0)))
-
-
-@dataclass(frozen=True)
-class Marginal:
-    """`error` estimates the worst bias of a mean or an sd, in sds, that interpolation leaves."""
-
-    surrogate: Surrogate
-    proposal: Mixture
-    nodes: list[Node]
-    error: float
-
-
-def explore(integrate: Integrator, peak: Peak, rng: np.random.Generator) -> Marginal:
-    """Add nodes until the surrogate predicts them, and until taking them in no longer changes its moments."""
-    model, size, nodes, holes = integrate.model, len(peak.centre), list(peak.nodes), []
-
-    def add(hyper: Array) -> float:
-        node = integrate(hyper)
-        nodes.append(node) if node else holes.append(hyper)
-        return node.logp if node else -np.inf
-
-    is_enclosed = _walk_axes(add, peak, model)
-    proposal = Mixture((Component(1.0, peak.centre, peak.root, usual_degrees(size)),))
-    most = int(np.clip(_WORK / model.cost, _FEWEST_ALLOWED + 8 * size**2, _MOST_NODES))
-    fewest = max(4 + 2 * size, min(int(2e7 / model.cost), 12 * size))
-    previous, error = None, np.inf
-    while True:
-        surrogate = Surrogate(model, peak, nodes, holes)
-        sample = importance.draw(surrogate, proposal, _SAMPLE, rng)
-        if sample.weights.efficiency < 0.4:
-            proposal, sample, _ = importance.adapt(surrogate, proposal, rng, _ADAPTATION)
-        if previous:
-            error = max(error, _change(previous, sample, model.is_scale) / 2)
-        is_hopeless = (
-            previous is not None and error > _HOPELESS and len(nodes) > min(size * _FAIR_TRIAL, _FAIR_TRIAL * 4)
-        )
-        if error < _TOLERANCE or not is_enclosed or is_hopeless or len(nodes) + len(holes) >= most:
-            return Marginal(surrogate, proposal, nodes, error if is_enclosed else np.inf)
-        fresh, masses = _fresh_points(surrogate, sample, max(fewest, len(nodes) // 2), rng)
-        residuals = np.array([add(hyper) for hyper in fresh]) - surrogate.logp(fresh)
-        previous, error = surrogate, _remaining_error(residuals, masses, len(nodes))
-
-
-def _change(previous: Surrogate, sample: importance.Sample, is_scale: Array) -> float:
-    """The largest difference in a mean or an sd between the sample's target and `previous`."""
-    with np.errstate(all="ignore"):
-        earlier = smoothed(np.nan_to_num(sample.log_ratios + previous.logp(sample.points) - sample.logp, nan=-np.inf))
-        values = np.hstack([sample.points, np.exp(np.minimum(sample.points[:, is_scale], 300))])
-    return max(moment_errors(values, sample.weights.values, earlier.values))
-
-
-def _walk_axes(add: Callable[[Array], float], peak: Peak, model: Split) -> bool:
-    """Along each marginal's ridge, in growing steps, until the density is negligible. False if it never is."""
-    top, covariance = peak.top.logp, peak.root @ peak.root.T
-    for axis, sign in itertools.product(range(len(covariance)), (1, -1)):
-        ridge = partial(
-            _on_ridge, peak.centre, sign * covariance[axis] / np.sqrt(covariance[axis, axis]), axis, model.is_scale
-        )
-        length = _FAR
-        fall = top - add(ridge(length))
-        if fall > 2 * _DEEP or fall < _DEEP:
-            add(ridge(length / 2))
-        while fall < _DEEP and length < 200:
-            length *= 1.6
-            fall = top - add(ridge(length))
-        if fall < _DEEP:
-            return False
-    return True
-
-
-def _on_ridge(centre: Array, direction: Array, axis: int, is_scale: Array, length: float) -> Array:
-    """As a scale shrinks, the others make up for its variance, so their path is straight in variances."""
-    offset = length * direction
-    if not (is_scale[axis] and direction[axis] < 0):
-        return centre + offset
-    others = direction * np.expm1(2 * offset[axis]) / (2 * direction[axis])
-    others = np.where(is_scale, np.log1p(np.maximum(2 * others, -0.9)) / 2, others)
-    return centre + np.where(np.arange(len(centre)) == axis, offset, others)
-
-
-def _fresh_points(
-    surrogate: Surrogate, sample: importance.Sample, count: int, rng: np.random.Generator
-) -> tuple[Array, Array]:
-    """Points to test the surrogate at, and the share of its mass nearest to each.
-
-    Half are typical draws. The others are those furthest from any node, from a flattened surrogate.
-    """
-    flattening = 0.5 / np.sqrt(surrogate.size) * np.where(np.isfinite(sample.logp), sample.logp, 0)
-    pool = np.unique(resample(smoothed(sample.log_ratios - flattening).values, max(600, 4 * count), rng))
-    chosen = list(np.unique(resample(sample.weights.values, count // 2, rng)))
-    places = surrogate.warp(sample.points)
-    gaps = spatial.distance.cdist(places[pool], np.vstack([surrogate.places, places[chosen]])).min(axis=1)
-    while len(chosen) < count and gaps.max() > 0:
-        chosen.append(pool[gaps.argmax()])
-        gaps = np.minimum(gaps, np.linalg.norm(places[pool] - places[chosen[-1]], axis=1))
-    nearest = spatial.distance.cdist(places, places[chosen], "sqeuclidean").argmin(axis=1)
-    return sample.points[chosen], np.bincount(nearest, sample.weights.values, len(chosen))
-
-
-def _remaining_error(residuals: Array, weights: Array, count: int) -> float:
-    """The density's relative error bounds any moment's. Spread over many nodes, it mostly averages out."""
-    relative = np.expm1(np.minimum(residuals, 3))
-    spread = float(np.sqrt(weights @ relative**2))
-    return spread * min(1, 2.5 / np.sqrt(count)) * (1 + spread)
+        ceiling = np.minimum(self._logp[closest] + 1 + 3 * np.minimum(gap, reach), self._top + 1 + self.size / 8)
+        value = np.minimum(self._trend(points) + self._rest(points), ceiling) - reach * np.maximum(gap - reach, 0)
+        return np.where(np.isnan(value), -np.inf, value)
