@@ -19,14 +19,10 @@ from pymc_laplace.methods.gaussian import at_mode
 from pymc_laplace.methods.inner import Integrator
 from pymc_laplace.methods.joint import whole
 from pymc_laplace.methods.nested import nested_fit
-from pymc_laplace.methods.outer import Peak, find_peak, other_peaks
-from pymc_laplace.methods.target import Fit, Request, Section
+from pymc_laplace.methods.outer import Peak, find_peak
+from pymc_laplace.methods.target import Fit, Request, Section, Unsuited
 from pymc_laplace.options import Options
 from pymc_laplace.tape.gradient import NoDerivativeError
-
-
-class Unsuited(Exception):
-    """A rung does not apply to the model. The message says why, as a clause."""
 
 
 def integrate_out(
@@ -41,7 +37,9 @@ def integrate_out(
         "Ask for fewer `draws` or `var_names`.",
     )
     integrate = Integrator(model, start[model.latent_index])
+    _require_even_weights(integrate, start[model.hyper_index], start[model.latent_index], 20, request)
     peak = _peak(bound, model, integrate, start[model.hyper_index])
+    _require_even_weights(integrate, peak.centre, peak.top.mean, 2.5, request)
 
     def prior(index: Array, count: int) -> Array:
         return bound.prior_points(count, request.rng)[:, index]
@@ -50,9 +48,15 @@ def integrate_out(
         density, integrate, peak, partial(prior, model.latent_index), request.rng
     ):
         raise Unsuited("the latent block has several modes")
-    peaks = other_peaks(integrate, peak, partial(prior, model.hyper_index))
     try:
-        fit = nested_fit(density, integrate, peaks, request, None if len(wanted) == density.size else wanted)
+        fit = nested_fit(
+            density,
+            integrate,
+            peak,
+            partial(prior, model.hyper_index),
+            request,
+            None if len(wanted) == density.size else wanted,
+        )
     except np.linalg.LinAlgError as error:
         raise Unsuited("the hyperparameters' density could not be interpolated") from error
     if not model.hyper.size and options.method == "auto" and not options.latent:
@@ -75,6 +79,18 @@ def _split(bound: BoundModel, options: Options) -> SplitModel:
         return SplitModel(bound, latent)
     except NoDerivativeError as error:
         raise Unsuited("the latent block has no second derivative") from error
+
+
+def _require_even_weights(integrate: Integrator, hyper: Array, start: Array, most: float, request: Request) -> None:
+    """Terms that are neither Gaussian nor sites pass only by weights. Spare the work where those would collapse."""
+    if integrate.model.is_gaussian_beside_sites or request.keeps_failures:
+        return
+    conditional = integrate.model.given(hyper)
+    end = integrate.latent_mode(conditional, start)
+    if end and end.is_maximum:
+        points, logq = at_mode(end).sample(100, request.rng)
+        if not np.std(Exact(conditional).logp(points) - logq) < most:
+            raise Unsuited("the latent block is far from Gaussian")
 
 
 def _peak(bound: BoundModel, model: SplitModel, integrate: Integrator, start: Array) -> Peak:

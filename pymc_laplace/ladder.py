@@ -15,12 +15,13 @@ from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.density import Density
 from pymc_laplace.density.latent import is_multilevel
 from pymc_laplace.errors import LaplaceError, LaplaceWarning
-from pymc_laplace.integration import Unsuited, integrate_out
+from pymc_laplace.integration import integrate_out
 from pymc_laplace.memory import require_memory
 from pymc_laplace.methods import corrected, importance, stein
+from pymc_laplace.methods.bridge import bridge
 from pymc_laplace.methods.gaussian import textbook_log_normalizer
 from pymc_laplace.methods.mode import Climb, Ending
-from pymc_laplace.methods.target import Estimate, Fit, Request
+from pymc_laplace.methods.target import Estimate, Fit, Request, Unsuited
 from pymc_laplace.nuts import Whitening, nuts_fit
 from pymc_laplace.options import Options
 from pymc_laplace.survey import Survey, survey
@@ -52,7 +53,8 @@ class Ladder:
             rng,
         )
         count = options.draws * options.chains
-        self.request = Request(count, count * bound.observation_count <= MOST_LOGP_WORK, rng)
+        keeps_failures = options.method not in ("auto", "nuts") or options.fallback == "warn"
+        self.request = Request(count, count * bound.observation_count <= MOST_LOGP_WORK, rng, keeps_failures)
         self._failed: list[Fit] = []
         self._reasons: list[str] = []
 
@@ -196,7 +198,13 @@ class Ladder:
     def _nested(self) -> Fit:
         if self.peak and (len(self.survey.gaussians) > 1 or self.survey.copies > 1):
             raise Unsuited(f"the posterior has {len(self.survey.gaussians) * self.survey.copies} modes")
-        return integrate_out(self.bound, self.density, self.start, self.wanted, self.options, self.request)
+        fit = integrate_out(self.bound, self.density, self.start, self.wanted, self.options, self.request)
+        # Only hyperparameters can account for a heavy tail.
+        return (
+            replace(fit, check=fit.check.failing(self.survey.complication))
+            if fit.method == "corrected" and self.peak
+            else fit
+        )
 
     def _guide(self) -> None:
         """An approximation for NUTS to start from, which also rules out an improper posterior."""
@@ -227,10 +235,19 @@ class Ladder:
         fit = nuts_fit(self.bound, whitening, sampler_arguments)
         if not fit.check.passed:
             _warn(f'{fit.check.failure}. Try `nuts_kwargs={{"target_accept": 0.99}}`, more `draws` or another form.')
-        found = self.survey.note if self.peak else ""
-        return replace(
-            fit, copies=self.survey.copies if self.peak else 1, notes=fit.notes | {"note": f"{note} {found}".strip()}
-        )
+        found, copies = (self.survey.note, self.survey.copies) if self.peak else ("", 1)
+        return self._with_evidence(replace(fit, copies=copies, notes={"note": f"{note} {found}".strip()}))
+
+    def _with_evidence(self, fit: Fit) -> Fit:
+        if not fit.check.passed:
+            reason = "NUTS failed its diagnostics"
+        elif self.peak and (self.survey.copies > 1 or len(self.survey.shares) > 1):
+            reason = "NUTS does not weigh separate modes"
+        elif np.isfinite((estimate := bridge(self.density, fit.draws, fit.check.ess, self.rng)).value):
+            return replace(fit, log_normalizer=estimate)
+        else:
+            reason = "bridge sampling needs more draws for this posterior"
+        return replace(fit, notes=fit.notes | {"evidence_note": f"The evidence was not estimated: {reason}."})
 
 
 def _badness(fit: Fit) -> float:

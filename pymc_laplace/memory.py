@@ -35,3 +35,9 @@ def require_memory(numbers: float, what: str, remedy: str) -> None:
     """Raise unless that many float64 numbers fit."""
     if 8 * numbers > _ALWAYS_FITS and 8 * numbers > (free := free_bytes()):
         raise TooLargeError(f"{what} would take {8 * numbers / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free. {remedy}")
+
+
+def require_dense_block(entries: int, parameters: int) -> None:
+    """Assembling and factorising a Hessian takes several arrays as long as its entries."""
+    remedy = "Use fewer parameters, a sparse form of the term that couples them, or `pm.sample`."
+    require_memory(8 * entries, f"The dense Hessian of {parameters:,} parameters", remedy)

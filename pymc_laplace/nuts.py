@@ -69,7 +69,7 @@ def nuts_fit(bound: BoundModel, whitening: Whitening, sampler_arguments: Mapping
         if values.ndim == 2 and values.dtype != object
     }
     check = convergence(draws.reshape(white.shape), idata)
-    return Fit("nuts", draws, check, Estimate(), stats, {"evidence_note": "NUTS gives no estimate of the evidence."})
+    return Fit("nuts", draws, check, Estimate(), stats)
 
 
 def convergence(draws: Array, idata: xr.DataTree) -> Check:

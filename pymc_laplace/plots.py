@@ -147,7 +147,7 @@ def _figure(width: float, height: float) -> "Figure":
         import matplotlib.pyplot as plt
     except ImportError as error:
         raise ImportError(
-            'Plots need Matplotlib. Install the `plot` extra: pip install "pymc-laplace[plot]"'
+            "Plots need Matplotlib: install the `plot` extra, or run `pip install matplotlib`."
         ) from error
     return plt.figure(figsize=(width, height), layout="constrained")
 

@@ -17,7 +17,7 @@ from pymc_laplace.methods.labels import Ordering, find_ordering
 from pymc_laplace.methods.mode import Climb, Ending, climb
 from pymc_laplace.methods.proposal import Component
 from pymc_laplace.methods.tails import wide_components
-from pymc_laplace.methods.target import Restricted, Target
+from pymc_laplace.methods.target import Restricted, Target, describe_modes
 
 _RESTARTS = 4
 
@@ -45,7 +45,7 @@ class Survey:
 
     @property
     def note(self) -> str:
-        found = [f"{len(self.shares)} modes, with about {', '.join(f'{s:.1%}' for s in self.shares)} of the mass"]
+        found = [describe_modes(self.shares) if self.is_complete else f"at least {len(self.shares)} modes"]
         switched = [
             f"{self.copies} relabellings of a mixture, of which the draws follow one and the evidence counts all"
         ]

@@ -22,27 +22,24 @@ from pymc_laplace.tape.program import Program
 
 
 class BoundModel:
-    """`data` stands in for the model's own data variables, which stay as they are."""
-
-    def __init__(self, graphs: ModelGraphs, data: Mapping[Any, Node] | None = None) -> None:
+    def __init__(self, graphs: ModelGraphs, known: Mapping[Any, Node] | None = None) -> None:
+        """`known` gives the nodes that stand for some of PyTensor's variables."""
         self.graphs, self.model = graphs, graphs.model
         self.noise = placeholder(np.array(np.random.default_rng(0)))
-        self._known: dict[Any, Any] = dict(data or {})
+        self._known: dict[Any, Any] = dict(known or {})
+        shared = (
+            x
+            for x in (*self.model.data_vars, *self.model.dim_lengths.values(), *graphs.shared)
+            if isinstance(x, SharedVariable)
+        )
+        self._data = [(data, data.get_value(borrow=True)) for data in shared]
         starts = self._evaluate(graphs.start, 1, np.random.default_rng(0))
         self.space = Space(map(self._variable, graphs.free, starts))
         self.start = flatten(starts)[0]
 
     def is_current(self) -> bool:
-        """Whether the model still has the variables and the data that were lowered."""
-        shared = (
-            (v, node) for v, node in self._known.items() if isinstance(v, SharedVariable) and isinstance(node, Node)
-        )
-        is_same = (
-            np.array_equal(v.get_value(borrow=True), node.value.T, equal_nan=True)
-            for v, node in shared
-            if node is not self.noise
-        )
-        return self.graphs.is_current() and all(is_same)
+        """Whether the model still has the variables and the data that were lowered. Setting data replaces its array."""
+        return self.graphs.is_current() and all(data.get_value(borrow=True) is value for data, value in self._data)
 
     def logp_graph(self, flat: Any) -> Any:
         """The PyTensor graph of the log density as a function of the flat vector."""

@@ -1,6 +1,5 @@
 """The PyTensor graphs of a model. They are built once, and hold for any values of its `pm.Data`."""
 
-import warnings
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -14,6 +13,7 @@ from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor.sharedvar import TensorSharedVariable
 
 from pymc_laplace.errors import LaplaceError, quoted
 
@@ -47,6 +47,11 @@ class ModelGraphs:
         factors = self.free + model.observed_RVs + model.potentials
         self.terms = dict(zip(factors, self.without_dims(self._log_densities(factors)), strict=True))
         self.start = self.initial_point({})
+        self.shared = [
+            leaf
+            for leaf in ancestors([*self.terms.values(), *model.deterministics])
+            if isinstance(leaf, TensorSharedVariable)
+        ]
         self._outputs: dict[tuple[str, ...], list[Any]] = {}
         self._variable_count = len(model.named_vars)
 
@@ -108,14 +113,12 @@ class ModelGraphs:
 
     def initial_point(self, strategies: Mapping[Any, Any]) -> list[Any]:
         """The free variables' starting values on the unconstrained scale."""
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Support point not defined")
-            values = make_initial_point_expression(
-                free_rvs=self.free,
-                rvs_to_transforms=self.model.rvs_to_transforms,
-                initval_strategies={**self.model.rvs_to_initial_values, **strategies},
-                return_transformed=True,
-            )
+        values = make_initial_point_expression(
+            free_rvs=self.free,
+            rvs_to_transforms=self.model.rvs_to_transforms,
+            initval_strategies={**self.model.rvs_to_initial_values, **strategies},
+            return_transformed=True,
+        )
         return self.without_dims(values)
 
     def own_ops(self, rv: Any) -> set[str]:

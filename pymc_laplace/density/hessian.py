@@ -6,7 +6,7 @@ import numpy as np
 
 from pymc_laplace.arrays import Array, blocks
 from pymc_laplace.density.space import Space, flatten
-from pymc_laplace.memory import require_memory
+from pymc_laplace.memory import require_dense_block
 from pymc_laplace.tape.elementwise import add, multiply
 from pymc_laplace.tape.gradient import NoDerivativeError, gradient
 from pymc_laplace.tape.hessian import Entries, is_transparent, structured_entries
@@ -32,11 +32,7 @@ def partition[T](items: Sequence[T], works: Callable[[Sequence[T]], bool]) -> tu
 
 def dense_places(coordinates: Array) -> tuple[Array, Array]:
     count = len(coordinates)
-    require_memory(
-        6 * count**2,
-        f"The dense Hessian of {count:,} parameters",
-        "Use fewer parameters, a sparse form of the term that couples them, or `pm.sample`.",
-    )
+    require_dense_block(count**2, count)
     return np.repeat(coordinates, count), np.tile(coordinates, count)
 
 

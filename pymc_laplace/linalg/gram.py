@@ -11,6 +11,7 @@ import pandas as pd
 from scipy import sparse
 
 from pymc_laplace.arrays import Array, Shape, blocks
+from pymc_laplace.memory import require_dense_block
 
 _CHUNK_ELEMENTS, _FEW_SLICES = 2**17, 32
 
@@ -34,6 +35,7 @@ class Gram:
             left, right = (cols if cols.shape[1] == 1 else cols[:, first] for cols in (left, right))
             self._groups = len(first)
         count = self._groups if self._is_scatter else self._positions
+        require_dense_block(count * math.prod(self._widths), max(self._widths))
         rows, cols, _ = np.broadcast_arrays(left.T[:, :, None], right.T[:, None, :], np.empty((count, 1, 1), bool))
         self.rows, self.cols = rows.ravel(), cols.ravel()
         self._summer: sparse.csc_array | None = None

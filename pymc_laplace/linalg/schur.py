@@ -1,15 +1,16 @@
 """A diagonal block beside a dense Schur complement: the shape of varying intercepts and crossed effects."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from pymc_laplace.arrays import Array
+from pymc_laplace.arrays import Array, blocks
 from pymc_laplace.linalg.base import Factor
 from pymc_laplace.linalg.dense import DenseFactor, cholesky
 
-_ROUNDS = 4
+_ROUNDS, _BLOCK_ELEMENTS = 4, 2**20
 
 
 def independent_set(size: int, rows: Array, cols: Array) -> Array:
@@ -76,7 +77,7 @@ class SchurAnalysis:
 
 
 class SchurFactor(Factor):
-    def __init__(self, analysis: SchurAnalysis, scale: Array, coupling: Array, corner: DenseFactor) -> None:
+    def __init__(self, analysis: SchurAnalysis, scale: Array, coupling: Any, corner: DenseFactor) -> None:
         self._analysis, self._scale, self._coupling, self._corner = analysis, scale, coupling, corner
         self.size = len(analysis.position)
         self.log_det = 2 * float(np.log(scale).sum()) + corner.log_det
@@ -92,16 +93,24 @@ class SchurFactor(Factor):
         return np.hstack([first, self._corner.whiten(gradients[:, self._analysis.rest] - first @ self._coupling)])
 
     @cached_property
-    def _covariances(self) -> tuple[Array, Array]:
-        product = self._coupling @ self._corner.covariance
-        diagonal = (1 + (self._coupling * product).sum(axis=1)) / self._scale**2
-        return diagonal, product / -self._scale[:, None]
+    def _covariances(self) -> tuple[Array, Any]:
+        """The diagonal block's variances, and its covariances with the rest on the pattern of B."""
+        coupling, corner = self._coupling, self._corner.covariance
+        if sparse.issparse(coupling):
+            product, rows = coupling.copy(), np.repeat(np.arange(coupling.shape[0]), np.diff(coupling.indptr))
+            for block in blocks(coupling.shape[0], 1 + _BLOCK_ELEMENTS // len(corner)):
+                own = slice(coupling.indptr[block.start], coupling.indptr[block.stop])
+                product.data[own] = (coupling[block] @ corner)[rows[own] - block.start, coupling.indices[own]]
+        else:
+            product = coupling @ corner
+        return (1 + (coupling * product).sum(axis=1)) / self._scale**2, product
 
     def entries(self, rows: Array, cols: Array) -> Array:
         count, row, col = self._analysis.classify(rows, cols)
         diagonal, between = self._covariances
         result = np.empty(len(rows))
         result[count == 2] = diagonal[row[count == 2]]
-        for ends, block in ((1, between), (0, self._corner.covariance)):
-            result[count == ends] = block[row[count == ends], col[count == ends]]
+        result[count == 0] = self._corner.covariance[row[count == 0], col[count == 0]]
+        if (is_between := count == 1).any():
+            result[is_between] = between[row[is_between], col[is_between]] / -self._scale[row[is_between]]
         return result

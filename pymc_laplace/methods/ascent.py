@@ -13,13 +13,16 @@ MOST_ROUNDS = 60
 _MEMORY = 6
 
 
-def ascend(target: Target, gaussian: Gaussian, starts: Array) -> tuple[Array, Array]:
-    """Where L-BFGS, preconditioned by a mode's Gaussian, leads, and the density there; that mode, for its basin."""
+def ascend(target: Target, gaussian: Gaussian, starts: Array) -> tuple[Array, Array, Array]:
+    """Where L-BFGS, preconditioned by a mode's Gaussian, leads, the density there, and who is still moving.
+
+    Those that reach that mode's basin end at the mode.
+    """
     climbers = _Climbers(target, gaussian, starts)
     for _ in range(MOST_ROUNDS):
         if climbers.is_active.any():
             climbers.step()
-    return climbers.points, climbers.logp
+    return climbers.points, climbers.logp, climbers.is_active
 
 
 class _Climbers:

@@ -20,12 +20,17 @@ _TAILS = np.array([0.05, 0.95])
 
 def judge(mean: float, scale: float, quantile: float = 0.0, correlation: float = 0.0, slack: float = 1.0) -> Check:
     errors = {
-        f"a mean is off by {mean:.2g} sd": mean / MEAN_LIMIT,
-        f"an sd is off by {scale:.0%}": scale / SCALE_LIMIT,
+        f"a mean is off by {_amount(mean)} sd": mean / MEAN_LIMIT,
+        f"an sd is off by {f'{scale:.0%}' if scale < 1 else 'more than 100%'}": scale / SCALE_LIMIT,
         f"a tail quantile is off by {quantile:.2g} sd": quantile / QUANTILE_LIMIT,
         f"a correlation is off by {correlation:.2g}": correlation / CORRELATION_LIMIT,
     }
     return Check(mean, scale, failure=next((text for text, share in errors.items() if not share <= slack), ""))
+
+
+def _amount(error: float) -> str:
+    """The estimates are of first order, so a large one says only that it is large."""
+    return f"{error:.2g}" if error < 1 else "more than 1"
 
 
 def by_weights(values: Array, weights: Weights, drawn: Array) -> Check:

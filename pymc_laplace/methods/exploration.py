@@ -21,6 +21,7 @@ from pymc_laplace.methods.surrogate import Surrogate
 _FAR, _DEEP = 4.3, 7.5
 """The first step along each axis, in sds, and the fall in log density at which an axis is left."""
 _TOLERANCE, _HOPELESS, _FAIR_TRIAL = 0.03, 0.2, 60
+_NECK_WORK, _MOST_IN_NECK, _NECK_GAP = 2e7, 40, 0.15
 _SAMPLE, _ADAPTATION = 2_500, 30_000
 _WORK, _FEWEST_ALLOWED, _MOST_NODES = 1.5e9, 40, 1_200
 
@@ -60,10 +61,26 @@ def explore(integrate: Integrator, peak: Peak, rng: np.random.Generator) -> Marg
             previous is not None and error > _HOPELESS and len(nodes) > min(size * _FAIR_TRIAL, _FAIR_TRIAL * 4)
         )
         if error < _TOLERANCE or not is_enclosed or is_hopeless or len(nodes) + len(holes) >= most:
+            if error < _HOPELESS:
+                _fill_neck(add, sample, nodes, model)
             return Marginal(surrogate, proposal, nodes, error if is_enclosed else np.inf)
         fresh, masses = _fresh_points(surrogate, sample, max(fewest, len(nodes) // 2), rng)
         residuals = np.array([add(hyper) for hyper in fresh]) - surrogate.logp(fresh)
         previous, error = surrogate, _remaining_error(residuals, masses, len(nodes))
+
+
+def _fill_neck(add: Callable[[Array], float], sample: importance.Sample, nodes: list[Node], model: Split) -> None:
+    """The likelihood needs few nodes at tiny scales, but the latent correlations there change with each factor of two."""
+    if not model.is_scale.any():
+        return
+    points = sample.points[sample.weights.values > 0.02 / len(sample.points)]
+    known = np.array([node.hyper for node in nodes])[:, model.is_scale]
+    gaps = spatial.distance.cdist(points[:, model.is_scale], known, "chebyshev").min(axis=1)
+    for _ in range(int(min(_NECK_WORK / model.cost, _MOST_IN_NECK))):
+        if gaps.max() < _NECK_GAP:
+            break
+        add(chosen := points[gaps.argmax()])
+        gaps = np.minimum(gaps, np.abs(points - chosen)[:, model.is_scale].max(axis=1))
 
 
 def _change(previous: Surrogate, sample: importance.Sample, is_scale: Array) -> float:

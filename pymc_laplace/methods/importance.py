@@ -65,7 +65,8 @@ def adapt(target: Integrand, proposal: Mixture, rng: np.random.Generator, budget
     best, stale = (proposal, samples[0]), 0
     while _score(best[1]) < _GOOD_EFFICIENCY and stale < 3 and len(samples) < _MOST_STAGES and left > budget / 2:
         points, weights = _pooled(samples[-3:], size, rng)
-        if not len(points):
+        # Adaptation cannot rescue weights that have collapsed in many dimensions.
+        if not len(points) or (size > max(50 / len(samples) ** 2, 12) and best[1].weights.ess < size / 2):
             break
         affordable = int(1 / (weights**2).sum() / (40 + size * (size + 3)))
         wanted = min(2 * len(proposal.components), _MOST_COMPONENTS, affordable) if len(samples) > 1 else 1

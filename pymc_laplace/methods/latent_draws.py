@@ -34,10 +34,13 @@ class LatentDraws:
 
     @staticmethod
     def _distinct(nodes: list[Node]) -> list[Node]:
-        anchors, log_sds = nodes[:1], np.log(nodes[0].sd)[None]
-        for node in nodes[1:]:
-            if np.abs(log_sds - np.log(node.sd)).max(axis=1).min() > _ALIKE:
-                anchors, log_sds = [*anchors, node], np.vstack([log_sds, np.log(node.sd)])
+        """Those that differ from all before them in a marginal or a conditional sd."""
+        anchors: list[Node] = []
+        known = np.full((1, 2 * len(nodes[0].sd)), np.inf)
+        for node in nodes:
+            log_sds = np.log(np.append(node.sd, node.precision.diagonal() ** -0.5))
+            if np.abs(known - log_sds).max(axis=1).min() > _ALIKE:
+                anchors, known = [*anchors, node], np.vstack([known, log_sds])
         return anchors
 
     def _moments(self, own: Array) -> Callable[[Array], tuple[Array, ...]]:

@@ -13,7 +13,7 @@ from pymc_laplace.methods.target import Target
 type Mode = tuple[Climb, Gaussian]
 
 _WORK, _FEWEST_STARTS, _MOST_STARTS = 6e7, 4, 48
-_MOST_WAVES, _MOST_POLISHED = 4, 16
+_MOST_WAVES, _MOST_POLISHED, _MOST_UNSETTLED = 4, 16, 3
 _HOPELESS = 30.0
 """A start that ends this far below the first mode is not pursued."""
 
@@ -42,8 +42,9 @@ class Search:
 
     def send(self, count: int, rng: np.random.Generator) -> None:
         (peak, gaussian), polished = self.modes[0], 0
-        points, logp = ascend(self._target, gaussian, self._starts(count, rng))
+        points, logp, is_moving = ascend(self._target, gaussian, self._starts(count, rng))
         is_hopeful = (logp > peak.logp - _HOPELESS - self._target.size) | (points == gaussian.mean).all(axis=1)
+        is_hopeful[np.argsort(np.where(is_moving, -logp, np.inf))[_MOST_UNSETTLED : is_moving.sum()]] = False
         for point in self._wrap(points[is_hopeful][np.argsort(-logp[is_hopeful])]):
             if not self._count_if_known(point) and polished < _MOST_POLISHED:
                 polished += 1

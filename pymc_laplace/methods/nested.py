@@ -1,5 +1,6 @@
 """Nested Laplace: a mixture of conditional distributions of the latent block over the hyperparameters."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -11,9 +12,9 @@ from pymc_laplace.methods.check import FEWEST_EFFECTIVE, IMPOSSIBLE_DRAWS, resam
 from pymc_laplace.methods.inner import Integrator
 from pymc_laplace.methods.joint import Joint, whole
 from pymc_laplace.methods.nested_check import analytic_check
-from pymc_laplace.methods.outer import Peak
+from pymc_laplace.methods.outer import Peak, other_peaks
 from pymc_laplace.methods.psis import Weights, smoothed
-from pymc_laplace.methods.target import Check, Estimate, Fit, Request, Target
+from pymc_laplace.methods.target import Check, Estimate, Fit, Request, Target, Unsuited, describe_modes
 
 _WEIGHTS_WORK, _MOST_NUMBERS, _PILOT = 1.5e9, 5e7, 1_000
 _LEAST_EFFICIENCY, _ROUGH = 0.04, 0.2
@@ -21,16 +22,30 @@ _SURROGATE_SE = 0.005
 """The error of the surrogate's own normaliser, which enters every weight."""
 
 
-def nested_fit(target: Target, integrate: Integrator, peaks: list[Peak], request: Request, wanted: Array | None) -> Fit:
-    """Only the coordinates in `wanted` are drawn. Separate peaks are mixed by their evidence."""
-    fits = [_around(target, integrate, peak, request, wanted) for peak in peaks]
-    return fits[0] if len(fits) == 1 else _mixed(fits, request)
+def nested_fit(
+    target: Target,
+    integrate: Integrator,
+    peak: Peak,
+    prior: Callable[[int], Array],
+    request: Request,
+    wanted: Array | None,
+) -> Fit:
+    """Only the coordinates in `wanted` are drawn. `prior` draws hyperparameters, from which to look for other peaks."""
+    first = _around(target, integrate, peak, request, wanted)
+    others = other_peaks(integrate, peak, prior) if first.check.passed else []
+    return (
+        _mixed([first, *(_around(target, integrate, other, request, wanted) for other in others)], request)
+        if others
+        else first
+    )
 
 
 def _around(target: Target, integrate: Integrator, peak: Peak, request: Request, wanted: Array | None) -> Fit:
     """If the analytic check fails, the approximation serves as a proposal, and its weights decide."""
     progress.stage("Integrating over the hyperparameters")
     joint = Joint.around(peak, integrate, request.rng)
+    if not (joint.interpolation_error < _ROUGH or request.keeps_failures):
+        raise Unsuited("the hyperparameters' density could not be interpolated")
     progress.stage("Drawing")
     check, error = analytic_check(target, integrate, peak, joint, request.rng)
     fit = _direct(target, joint, check, error, request, wanted) if check.passed else None
@@ -113,6 +128,6 @@ def _mixed(fits: list[Fit], request: Request) -> Fit:
     check = max((fit.check for fit in fits), key=lambda check: (not check.passed, check.mean_error))
     if shares @ (errors * (1 - shares)) > 0.05:
         check = check.failing("the shares of the hyperparameters' modes are uncertain")
-    note = f"Found {len(fits)} modes, with about {', '.join(f'{s:.1%}' for s in shares)} of the mass."
+    note = f"Found {describe_modes(shares)}."
     estimate = Estimate(float(special.logsumexp(values)), float(shares @ errors))
     return Fit("nested", draws, check, estimate, stats, {"note": note}, fits[shares.argmax()].centre)

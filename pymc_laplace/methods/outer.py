@@ -89,8 +89,7 @@ def other_peaks(integrate: Integrator, first: Peak, prior: Callable[[int], Array
                 and all(_is_beyond_valley(integrate, found.top, peak, 1.0, _DEEP_VALLEY) for peak in peaks)
             ):
                 peaks.append(found)
-    best = max(peak.top.logp for peak in peaks)
-    return [peak for peak in peaks if peak.top.logp > best - 15]
+    return [peak for peak in peaks[1:] if peak.top.logp > first.top.logp - 15]
 
 
 def _is_beyond_valley(integrate: Integrator, node: Node, peak: Peak, depth: float, below_best: float = 0.0) -> bool:

@@ -10,6 +10,10 @@ from pymc_laplace.arrays import Array
 from pymc_laplace.linalg.base import Precision
 
 
+class Unsuited(Exception):
+    """A method does not apply to the model. The message says why, as a clause."""
+
+
 class Integrand(Protocol):
     """An unnormalised log density on the unconstrained scale. Points are rows; impossible ones give -inf."""
 
@@ -85,6 +89,8 @@ class Request:
     count: int
     with_logp: bool
     rng: np.random.Generator
+    keeps_failures: bool = False
+    """Whether a fit that is sure to fail its check is still wanted."""
 
 
 @dataclass(frozen=True)
@@ -102,7 +108,7 @@ class Check:
         return not self.failure
 
     def failing(self, failure: str) -> "Check":
-        return replace(self, failure=self.failure or failure)
+        return replace(self, failure=failure or self.failure)
 
 
 @dataclass(frozen=True)
@@ -125,3 +131,8 @@ class Fit:
     """The point to report as the mode, where that is not the joint mode."""
     copies: int = 1
     """The relabellings of a mixture that `log_normalizer` counts."""
+
+
+def describe_modes(shares: Array) -> str:
+    largest = ", ".join(f"{share:.1%}" for share in np.sort(shares)[::-1][:4])
+    return f"{len(shares)} modes, {'the largest ' * (len(shares) > 4)}with about {largest} of the mass"

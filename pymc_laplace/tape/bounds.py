@@ -16,6 +16,7 @@ _FIXED = {
     "sparse": (-HUGE, HUGE),
     "Sigmoid": (TINY, 1.0),
     "Erfc": (TINY, 2.0),
+    "Erfcx": (TINY, HUGE),
     "Sqr": (0.0, math.inf),
     "Abs": (0.0, math.inf),
 }

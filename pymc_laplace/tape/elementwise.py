@@ -215,7 +215,16 @@ def _log(x: Node) -> Node | None:
         return x.args[0]
     if x.kind == "Sigmoid":
         return negate(apply(ps.softplus, negate(x.args[0])))
-    if x.kind == "Mul" and any(arg.kind == "Exp" for arg in x.args) and all(bounds(arg)[0] > 0 for arg in x.args):
+    if x.kind == "Erfc":
+        inner = apply(ps.maximum, x.args[0], -6)  # beyond that, erfc is 2
+        return subtract(log(apply(ps.erfcx, inner)), apply(ps.sqr, inner))
+    if x.kind == "Neg" and x.args[0].kind == "Expm1":
+        return apply(ps.log1mexp, x.args[0].args[0])
+    if (
+        x.kind == "Mul"
+        and any(arg.kind in ("Exp", "Erfc") for arg in x.args)
+        and all(bounds(arg)[0] >= 0 for arg in x.args)
+    ):
         return add(*map(log, x.args))
     if x.kind in MOVES and len(x.args) == 1 and (x.args[0].size < x.size or _is_exponential(x.args[0])):
         return gather([log(x.args[0])], origins(x)[0])

@@ -25,7 +25,7 @@ from pymc_laplace.tape.moves import SHORT_AXIS, gather, reduce_axes, reshape, sl
 from pymc_laplace.tape.node import Node, constant, full, operation
 from pymc_laplace.tape.opaque import Call, flip, from_pytensor, nodes_among, one_at_a_time, opaque
 from pymc_laplace.tape.program import examples
-from pymc_laplace.tape.reductions import cumulative_sum, frozen, log_sum_exp, maximum, sum_axes
+from pymc_laplace.tape.reductions import cumulative_sum, log_add_exp, log_sum_exp, maximum, stable_log, sum_axes
 
 
 def lower(outputs: Sequence[Any], known: dict[Any, Any], noise: Node | None = None) -> list[Any]:
@@ -119,7 +119,7 @@ def _elemwise(apply: Apply, *operands: Node) -> Any:
         v.dtype.startswith("complex") for v in apply.inputs + apply.outputs
     ):
         return one_at_a_time(apply, operands)
-    return ew.cast(ew.apply(op, *operands), apply.outputs[0].dtype)
+    return ew.cast(stable_log(*operands) if isinstance(op, ps.Log) else ew.apply(op, *operands), apply.outputs[0].dtype)
 
 
 def _axes(axis: Any, x: Node) -> list[int]:
@@ -161,11 +161,6 @@ def _cumulative(apply: Apply, x: Node) -> Any:
 
 def _log_softmax(apply: Apply, x: Node) -> Node:
     return ew.subtract(x, log_sum_exp(x, _axes(apply.op.axis, x)))
-
-
-def _log_add_exp(apply: Apply, *terms: Node) -> Node:
-    peak = frozen(ew.apply(ps.maximum, *terms))
-    return ew.add(peak, ew.log(ew.add(*(ew.exp(ew.subtract(term, peak)) for term in terms))))
 
 
 def _check(failure: float, apply: Apply, x: Node, *conditions: Node) -> Node:
@@ -250,7 +245,7 @@ _RULES: Mapping[str, Callable[..., Any]] = {
     "LogSumExp": _dropping(lambda _, x, axes: log_sum_exp(x, axes)),
     "LogSoftmax": _log_softmax,
     "Softmax": lambda apply, x: ew.exp(_log_softmax(apply, x)),
-    "LogAddExp": _log_add_exp,
+    "LogAddExp": lambda _, *terms: log_add_exp(*terms),
     "CheckParameterValue": partial(_check, -np.inf),
     "CheckAndRaise": partial(_check, np.nan),
     "IfElse": _if_else,

@@ -13,7 +13,7 @@ CACHED_ELEMENTS = 2**16
 MOST_ELEMENTS = 2**21
 STEP_COST = 1_000
 """One NumPy call costs about as much as this many elements."""
-_SLOW = {"Exp": 2, "Log": 2, "Log1p": 3, "Sigmoid": 4, "Softplus": 5, "Pow": 8, "Erfc": 15, "GammaLn": 20, "Psi": 20}
+_SLOW = {"Exp": 2, "Log": 2, "Log1p": 3, "Sigmoid": 4, "Softplus": 5, "Pow": 8, "Erfcx": 15, "GammaLn": 20, "Psi": 20}
 
 
 def absorbing_multiply(left: Array, right: Array) -> Array:

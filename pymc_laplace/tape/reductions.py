@@ -8,6 +8,7 @@ import pytensor.scalar as ps
 from scipy import sparse
 
 from pymc_laplace.arrays import Array, Shape
+from pymc_laplace.tape.bounds import bounds
 from pymc_laplace.tape.elementwise import add, apply, cast, exp, log, multiply, negate, subtract, switch
 from pymc_laplace.tape.moves import broadcast, pad, reduce_axes, reshape, sparse_map, swap_last
 from pymc_laplace.tape.node import Node, full, operation
@@ -53,6 +54,28 @@ def maximum(x: Node, axes: Sequence[int]) -> Node:
 def log_sum_exp(x: Node, axes: Sequence[int]) -> Node:
     peak = frozen(reduce_axes("peak", np.maximum.reduce, x, axes, float))
     return add(peak, log(sum_axes(exp(subtract(x, peak)), axes)))
+
+
+def log_add_exp(*terms: Node) -> Node:
+    peak = frozen(apply(ps.maximum, *terms))
+    return add(peak, log(add(*(exp(subtract(term, peak)) for term in terms))))
+
+
+def stable_log(x: Node) -> Node:
+    """The logarithm, through a log-sum-exp where `x` is a sum of exponentials written out by hand."""
+    if x.kind == "reshape":
+        return reshape(stable_log(x.args[0]), x.shape)
+    if x.kind == "sum" and _is_exponential(x.args[0]):
+        return log_sum_exp(stable_log(x.args[0]), x.data)
+    if x.kind == "Add" and _is_exponential(x):
+        return log_add_exp(*map(stable_log, x.args))
+    return log(x)
+
+
+def _is_exponential(x: Node) -> bool:
+    if x.kind == "Mul":
+        return any(arg.kind == "Exp" for arg in x.args) and all(bounds(arg)[0] >= 0 for arg in x.args)
+    return all(map(_is_exponential, x.args)) if x.kind == "Add" else x.kind == "Exp"
 
 
 def matmul(left: Node, right: Node) -> Node:
