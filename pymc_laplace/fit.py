@@ -9,7 +9,6 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 from numpy.typing import ArrayLike
-from pymc.pytensorf import resolve_backend_compile_kwargs
 
 from pymc_laplace import progress
 from pymc_laplace.arrays import Array
@@ -23,8 +22,19 @@ from pymc_laplace.density.start import valid_start
 from pymc_laplace.ladder import Ladder
 from pymc_laplace.memory import keep_freed_memory, require_memory
 from pymc_laplace.normaliser import log_prior_mass
-from pymc_laplace.options import Fallback, Method, Options, Seed, generator, initial_values, names_among, resolve_model
+from pymc_laplace.options import (
+    Fallback,
+    Method,
+    Options,
+    Seed,
+    compile_options,
+    generator,
+    initial_values,
+    names_among,
+    resolve_model,
+)
 from pymc_laplace.result import build_result
+from pymc_laplace.tape.node import Node
 
 
 def fit_laplace(
@@ -191,57 +201,35 @@ class Laplace:
             None if latent is None else names_among("latent", latent, [rv.name for rv in model.free_RVs]),
             stored if var_names is None else names_among("var_names", var_names, stored),
             bool(progressbar),
+            compile_options(backend, compile_kwargs),
         )
-        compile_options = _compile_options(backend, compile_kwargs)
-        sampler_arguments: dict[str, Any] = {
-            "draws": draws,
-            "chains": chains,
-            "progressbar": progressbar,
-            "quiet": not progressbar,
-        }
-        sampler_arguments |= {"random_seed": int(rng.integers(2**31)), "compile_kwargs": compile_options or None}
+        keep_freed_memory()
         with progress.reporting(options.progressbar), np.errstate(all="ignore"):
-            result = self._fit(
-                options, initvals, self._density(compile_options), rng, sampler_arguments | dict(options.nuts_kwargs)
-            )
+            result = self._fit(options, initvals, rng)
         result["posterior"].attrs["sampling_time"] = time.perf_counter() - started
         return result
 
-    def _fit(
-        self,
-        options: Options,
-        initvals: Any,
-        density: Density,
-        rng: np.random.Generator,
-        sampler_arguments: dict[str, Any],
-    ) -> xr.DataTree:
-        keep_freed_memory()
-        bound, count = self._bound, options.draws * options.chains
+    def _fit(self, options: Options, initvals: Any, rng: np.random.Generator) -> xr.DataTree:
+        bound = self._bound
         start = valid_start(bound, self._start(initvals, rng), rng)
-        outputs = bound.outputs(options.var_names)
-        _, largest = max(zip((node.size for node in outputs), options.var_names, strict=True), default=(0, ""))
-        require_memory(
-            count * sum(node.size for node in outputs),
-            f"{count:,} draws",
-            f"Leave `{largest}` out of `var_names`, or ask for fewer `draws`.",
-        )
+        outputs = _stored_outputs(bound, options)
         needed = Space(bound.space.behind(outputs))
         wanted = bound.space.coordinates(needed.variables)
-        ladder = Ladder(bound, density, start, wanted, options, rng)
-        fit = ladder.run(sampler_arguments)
+        ladder = Ladder(bound, self._density(options.compile_kwargs), start, wanted, options, rng)
+        fit = ladder.run()
         progress.stage("Mapping the draws back")
         draws = fit.draws if fit.draws.shape[1] == len(wanted) else fit.draws[:, wanted]
         posterior = dict(zip(options.var_names, needed.evaluate(outputs, draws, bound.noise, rng), strict=True))
         self._last_mode = (
-            fit.centre if fit.centre is not None or not (ladder.peak and ladder.peak.is_maximum) else ladder.peak.point
+            ladder.peak.point if ladder.peak and ladder.peak.is_maximum and fit.method != "nested" else fit.centre
         )
         return build_result(bound, fit, posterior, ladder.peak, log_prior_mass(bound, start), options.chains)
 
     def _start(self, initvals: Any, rng: np.random.Generator) -> Array:
         bound = self._bound
         if initvals is None:
-            is_usable = self._last_mode is not None and len(self._last_mode) == bound.space.size
-            return self._last_mode if is_usable and self._last_mode is not None else bound.start
+            last = self._last_mode
+            return last if last is not None and len(last) == bound.space.size else bound.start
         shapes = {variable.value.name: variable.shape for variable in bound.space.variables}
         shapes |= {variable.name: node.shape[::-1] for variable, node in bound.constrained.items()}
         values = initial_values(initvals, shapes, [rv.name for rv in bound.graphs.missing])
@@ -251,19 +239,18 @@ class Laplace:
             start[bound.space.spans[variable]] = np.ravel(value)
         return start
 
-    def _density(self, compile_options: dict[str, Any]) -> Density:
+    def _density(self, compile_kwargs: Mapping[str, Any]) -> Density:
         bound = self._bound
-        if not compile_options:
+        if not compile_kwargs:
             return bound.density
-        if (key := repr(compile_options)) not in self._compiled:
-            self._compiled[key] = compile_density(bound, compile_options)
+        if (key := repr(compile_kwargs)) not in self._compiled:
+            self._compiled[key] = compile_density(bound, compile_kwargs)
         return CompiledDensity(bound.density, self._compiled[key])
 
 
-def _compile_options(backend: str | None, compile_kwargs: Mapping[str, Any] | None) -> dict[str, Any]:
-    if not isinstance(compile_kwargs, Mapping | None):
-        raise TypeError(f"`compile_kwargs` must be a dict, not {compile_kwargs!r}.")
-    try:
-        return resolve_backend_compile_kwargs(backend, dict(compile_kwargs or {}))
-    except ValueError as error:
-        raise ValueError(f'`backend` got {backend!r}; try "numba", "jax" or None. {error}') from None
+def _stored_outputs(bound: BoundModel, options: Options) -> list[Node]:
+    outputs, count = bound.outputs(options.var_names), options.draws * options.chains
+    sizes = {name: node.size for name, node in zip(options.var_names, outputs, strict=True)}
+    remedy = f"Leave `{max(sizes, key=sizes.__getitem__, default='')}` out of `var_names`, or ask for fewer `draws`."
+    require_memory(count * sum(sizes.values()), f"{count:,} draws", remedy)
+    return outputs

@@ -12,7 +12,7 @@ from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.density import Density
 from pymc_laplace.density.latent import MOST_HYPERPARAMETERS, find_latent
 from pymc_laplace.density.split import SplitModel
-from pymc_laplace.memory import require_memory
+from pymc_laplace.memory import require_draws
 from pymc_laplace.methods import modes
 from pymc_laplace.methods.conditional import Exact
 from pymc_laplace.methods.gaussian import at_mode
@@ -30,12 +30,7 @@ def integrate_out(
 ) -> Fit:
     progress.stage("Finding the hyperparameters' mode")
     model = _split(bound, options)
-    size = density.size if request.with_logp else len(wanted)
-    require_memory(
-        1.1 * request.count * size,
-        f"{request.count:,} draws of {size:,} parameters",
-        "Ask for fewer `draws` or `var_names`.",
-    )
+    require_draws(request.count, density.size if request.with_logp else len(wanted))
     integrate = Integrator(model, start[model.latent_index])
     _require_even_weights(integrate, start[model.hyper_index], start[model.latent_index], 20, request)
     peak = _peak(bound, model, integrate, start[model.hyper_index])

@@ -2,10 +2,9 @@
 
 import logging
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from pymc_laplace.density.density import Density
 from pymc_laplace.density.latent import is_multilevel
 from pymc_laplace.errors import LaplaceError, LaplaceWarning
 from pymc_laplace.integration import integrate_out
-from pymc_laplace.memory import require_memory
+from pymc_laplace.memory import require_draws
 from pymc_laplace.methods import corrected, importance, stein
 from pymc_laplace.methods.bridge import bridge
 from pymc_laplace.methods.gaussian import textbook_log_normalizer
@@ -58,7 +57,7 @@ class Ladder:
         self._failed: list[Fit] = []
         self._reasons: list[str] = []
 
-    def run(self, sampler_arguments: Mapping[str, Any]) -> Fit:
+    def run(self) -> Fit:
         method, fallback = self.options.method, self.options.fallback
         for fit in self._attempts():
             if fit.check.passed:
@@ -67,7 +66,7 @@ class Ladder:
             self._reasons.append(f"under {fit.method!r}, {fit.check.failure}")
         reason = "; ".join(self._reasons) if method == "auto" else "it was asked for"
         if method == "nuts" or (method == "auto" and fallback == "nuts"):
-            return self._nuts(reason, sampler_arguments)
+            return self._nuts(reason)
         if fallback == "raise" or not self._failed:
             raise LaplaceError(
                 f"No Laplace approximation passed its accuracy check: {'; '.join(self._reasons)}. "
@@ -142,8 +141,7 @@ class Ladder:
     def _require_peak(self) -> None:
         if not self.survey.gaussians:
             raise Unsuited(diagnosis.no_mode(self.bound, self.survey.peak))
-        size, count = self.density.size, self.request.count
-        require_memory(2.2 * count * size, f"{count:,} draws of {size:,} parameters", "Ask for fewer `draws`.")
+        require_draws(self.request.count, self.density.size)
 
     def _gaussian(self) -> Fit:
         peak = self.survey.peak
@@ -226,13 +224,13 @@ class Ladder:
             origin, draws = self.start, None
         return Whitening.of(origin, draws)
 
-    def _nuts(self, reason: str, sampler_arguments: Mapping[str, Any]) -> Fit:
+    def _nuts(self, reason: str) -> Fit:
         note = f"Sampled with NUTS, because {reason}."
         if self.options.method == "auto":
             logger.warning(note)
         whitening = self._whitening()
         progress.finish()
-        fit = nuts_fit(self.bound, whitening, sampler_arguments)
+        fit = nuts_fit(self.bound, whitening, self.options.sampler_arguments(self.rng))
         if not fit.check.passed:
             _warn(f'{fit.check.failure}. Try `nuts_kwargs={{"target_accept": 0.99}}`, more `draws` or another form.')
         found, copies = (self.survey.note, self.survey.copies) if self.peak else ("", 1)

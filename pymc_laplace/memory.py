@@ -41,3 +41,7 @@ def require_dense_block(entries: int, parameters: int) -> None:
     """Assembling and factorising a Hessian takes several arrays as long as its entries."""
     remedy = "Use fewer parameters, a sparse form of the term that couples them, or `pm.sample`."
     require_memory(8 * entries, f"The dense Hessian of {parameters:,} parameters", remedy)
+
+
+def require_draws(count: int, parameters: int) -> None:
+    require_memory(1.2 * count * parameters, f"{count:,} draws of {parameters:,} parameters", "Ask for fewer `draws`.")

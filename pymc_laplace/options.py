@@ -9,6 +9,7 @@ from typing import Any, Literal, get_args
 import numpy as np
 import pymc as pm
 import xarray as xr
+from pymc.pytensorf import resolve_backend_compile_kwargs
 
 from pymc_laplace.errors import quoted
 
@@ -29,6 +30,7 @@ class Options:
     latent: list[str] | None
     var_names: list[str]
     progressbar: bool
+    compile_kwargs: Mapping[str, Any]
 
     def __post_init__(self) -> None:
         for argument in ("draws", "chains"):
@@ -40,6 +42,21 @@ class Options:
         check_nuts_kwargs(self.nuts_kwargs, _OWN_SAMPLER_ARGUMENTS)
         if self.latent is not None and (self.method not in ("auto", "nested") or not self.latent):
             raise ValueError('`latent` must name at least one variable, and needs `method="nested"` or "auto".')
+
+    def sampler_arguments(self, rng: np.random.Generator) -> dict[str, Any]:
+        """For `pm.sample`."""
+        own = {"draws": self.draws, "chains": self.chains, "random_seed": int(rng.integers(2**31))}
+        display = {"progressbar": self.progressbar, "quiet": not self.progressbar}
+        return {**own, **display, "compile_kwargs": dict(self.compile_kwargs) or None, **self.nuts_kwargs}
+
+
+def compile_options(backend: str | None, compile_kwargs: Mapping[str, Any] | None) -> dict[str, Any]:
+    if not isinstance(compile_kwargs, Mapping | None):
+        raise TypeError(f"`compile_kwargs` must be a dict, not {compile_kwargs!r}.")
+    try:
+        return resolve_backend_compile_kwargs(backend, dict(compile_kwargs or {}))
+    except ValueError as error:
+        raise ValueError(f'`backend` got {backend!r}; try "numba", "jax" or None. {error}') from None
 
 
 def check_nuts_kwargs(nuts_kwargs: Any, reserved: Collection[str]) -> None:

@@ -149,7 +149,7 @@ def test_wrong_arguments_are_named():
 
 def test_missing_matplotlib_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
-    with pytest.raises(ImportError, match=r"pymc-laplace\[plot\]"):
+    with pytest.raises(ImportError, match=r"`plot` extra"):
         plot_compare(compare({"pooled": pooled_schools(5)}))
 
 

@@ -104,11 +104,7 @@ def quantity(graphs: ModelGraphs, name: str, data: Mapping[str, Any], posterior:
 
 def _expected_value(graph: Any, name: str, resize: bool) -> Any:
     """For a Categorical, the probability of each category."""
-    rv = next(
-        v
-        for v in graph_ancestors([graph])
-        if v.owner and isinstance(v.owner.op, RandomVariable | SymbolicRandomVariable)
-    )
+    rv = next(filter(_is_random, graph_ancestors([graph])))
     try:
         if type(rv.owner.op).__name__ == "CategoricalRV":
             return rv.owner.inputs[-1]
@@ -118,12 +114,16 @@ def _expected_value(graph: Any, name: str, resize: bool) -> Any:
         raise ValueError(f"PyMC knows no expected value of `{name}`. Predict a Deterministic instead.") from error
 
 
+def _is_random(variable: Any) -> bool:
+    return bool(variable.owner) and isinstance(variable.owner.op, RandomVariable | SymbolicRandomVariable)
+
+
 def _without_size(rv: Any) -> Any:
-    """The stated size is usually that of the old observations, so let the parameters decide."""
+    """The stated size is usually that of the old observations, so let the parameters decide; in components too."""
     op, node = rv.owner.op, rv.owner
     if isinstance(op, RandomVariable):
         return op(*op.dist_params(node), size=None, rng=node.inputs[0], return_next_rng=True)[1]
-    return op.rebuild_rv(*op.dist_params(node), size=None)
+    return op.rebuild_rv(*(_without_size(x) if _is_random(x) else x for x in op.dist_params(node)), size=None)
 
 
 def _new_data(model: Any, data: Mapping[str, Any], free: Sequence[Any]) -> dict[Any, Any]:

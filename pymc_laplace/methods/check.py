@@ -48,10 +48,9 @@ def by_weights(values: Array, weights: Weights, drawn: Array) -> Check:
 
 def moment_errors(values: Array, true: Array, drawn: Array) -> tuple[float, float]:
     """The worst errors of a column's mean and sd, in true sds."""
-    with np.errstate(all="ignore"):
-        standard = _standardised(values, true)
-        mean = drawn @ standard
-        errors = np.abs(mean).max(), np.abs(np.sqrt(drawn @ (standard - mean) ** 2) - 1).max()
+    standard = _standardised(values, true)
+    mean = drawn @ standard
+    errors = np.abs(mean).max(), np.abs(np.sqrt(drawn @ (standard - mean) ** 2) - 1).max()
     return float(np.nan_to_num(errors[0], nan=np.inf)), float(np.nan_to_num(errors[1], nan=np.inf))
 
 

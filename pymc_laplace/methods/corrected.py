@@ -17,7 +17,7 @@ from pymc_laplace.methods.target import Check, Estimate, Fit, Request, Target
 _WEIGHTS_WORK = 3e8
 _FEWEST_WEIGHED = 2_000
 _TAIL_DEGREES = 3.0
-_MOST_CORRECTIONS = 8
+_MOST_CORRECTIONS, _MEAN_NOISE = 8, 0.012
 _FEWEST_FOR_GRADIENTS = 8
 """With fewer parameters, weights that vary much are a fault and not an effect of the dimension."""
 
@@ -39,40 +39,44 @@ def looks_exact(found: Probe, log_normalizer: float) -> bool:
 
 
 def recentred(target: Target, found: Probe, rng: np.random.Generator) -> Probe:
-    """Correct the Gaussian until its first-order errors are small, with more draws once their noise matters."""
+    """Correct the Gaussian until its first-order errors are small, with more draws once noise matters."""
     if found.is_valid and np.abs(found.shift).max() < 0.1 and found.roughness.max() < 1e-3:
         return found.shifted()
-    best = found
     for _ in range(_MOST_CORRECTIONS):
         if not found.is_valid:
             break
-        shift, stretch = np.abs(found.shift).max(), np.abs(found.stretch).max()
-        is_hopeless = found.roughness.max() > 0.5 and shift < 1
-        if is_hopeless or (shift < 0.015 and stretch < 0.02 and found.noise_level < 0.012 and found is not best):
-            break
-        pairs = found.pairs
-        if shift < 0.5:
-            for_scale = 2 * target.size if stretch > 0.02 else 0
-            pairs = int(
-                max(pairs, min(max(found.roughness.max() / 0.01**2, for_scale), stein.affordable_pairs(target)))
-            )
+        pairs = _pairs_for(target, found)
         noise = found.noise if pairs < 1.5 * found.pairs else stein.antithetic(pairs, target.size, rng)
         previous, found = found, stein.probe(target, stein.corrected(target, found), noise)
-        if found.is_valid and np.median(found.log_ratios) > np.quantile(best.log_ratios, 0.25) - 1:
-            best = found if np.abs(found.shift).max() > 0.015 else best
-            if (
-                noise is previous.noise
-                and np.abs(found.shift).max() < 0.015
-                and np.abs(found.stretch).max() > 0.8 * stretch
-            ):
-                break
-        else:
-            return best
-    return found if found.is_valid else best
+        if not (found.is_valid and np.median(found.log_ratios) > np.quantile(previous.log_ratios, 0.25) - 1):
+            return previous
+        shift, stretch = np.abs(found.shift).max(), np.abs(found.stretch).max()
+        is_scaled = stretch < 0.02 or (noise is previous.noise and stretch > 0.8 * np.abs(previous.stretch).max())
+        if (
+            shift < 0.2
+            if _is_hopeless(found)
+            else shift < 0.02 and is_scaled and _pairs_for(target, found) < 1.5 * found.pairs
+        ):
+            break
+    return found
+
+
+def _is_hopeless(found: Probe) -> bool:
+    """Whether no Gaussian can pass, so that this one need only start importance sampling."""
+    return bool(found.roughness.max() > 0.15)
+
+
+def _pairs_for(target: Target, found: Probe) -> int:
+    """Enough to resolve the mean and, if need be, the covariance; but only once the mean is roughly right."""
+    if np.abs(found.shift).max() > 0.5 or (_is_hopeless(found) and found.pairs >= 2 * target.size):
+        return found.pairs
+    for_mean = 0 if _is_hopeless(found) else found.roughness.max() / _MEAN_NOISE**2
+    for_scale = 2 * target.size if np.abs(found.stretch).max() > 0.02 else 0
+    return int(max(found.pairs, min(max(for_mean, for_scale), stein.affordable_pairs(target))))
 
 
 def gaussian_fit(target: Target, found: Probe, request: Request, refine: bool = True) -> Fit:
-    """Draws from the probed Gaussian, judged by their weights where those are affordable and even, else by gradients."""
+    """Draws from the probed Gaussian, judged by weights where those are affordable and even, else by gradients."""
     gaussian, rng = found.gaussian, request.rng
     is_weighed = request.with_logp or _FEWEST_WEIGHED * target.cost < _WEIGHTS_WORK
     count = max(request.count, _FEWEST_WEIGHED) if _FEWEST_WEIGHED * target.cost < _WEIGHTS_WORK else request.count

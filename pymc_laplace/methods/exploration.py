@@ -20,7 +20,7 @@ from pymc_laplace.methods.surrogate import Surrogate
 
 _FAR, _DEEP = 4.3, 7.5
 """The first step along each axis, in sds, and the fall in log density at which an axis is left."""
-_TOLERANCE, _HOPELESS, _FAIR_TRIAL = 0.03, 0.2, 60
+_TOLERANCE, _HOPELESS, _FAIR_TRIAL = 0.03, 0.2, 240
 _NECK_WORK, _MOST_IN_NECK, _NECK_GAP = 2e7, 40, 0.15
 _SAMPLE, _ADAPTATION = 2_500, 30_000
 _WORK, _FEWEST_ALLOWED, _MOST_NODES = 1.5e9, 40, 1_200
@@ -49,7 +49,7 @@ def explore(integrate: Integrator, peak: Peak, rng: np.random.Generator) -> Marg
     proposal = Mixture((Component(1.0, peak.centre, peak.root, usual_degrees(size)),))
     most = int(np.clip(_WORK / model.cost, _FEWEST_ALLOWED + 8 * size**2, _MOST_NODES))
     fewest = max(4 + 2 * size, min(int(2e7 / model.cost), 12 * size))
-    previous, error = None, np.inf
+    previous, error, best = None, np.inf, np.inf
     while True:
         surrogate = Surrogate(model, peak, nodes, holes)
         sample = importance.draw(surrogate, proposal, _SAMPLE, rng)
@@ -57,9 +57,8 @@ def explore(integrate: Integrator, peak: Peak, rng: np.random.Generator) -> Marg
             proposal, sample, _ = importance.adapt(surrogate, proposal, rng, _ADAPTATION)
         if previous:
             error = max(error, _change(previous, sample, model.is_scale) / 2)
-        is_hopeless = (
-            previous is not None and error > _HOPELESS and len(nodes) > min(size * _FAIR_TRIAL, _FAIR_TRIAL * 4)
-        )
+        best = min(best, error)
+        is_hopeless = previous is not None and best > _HOPELESS and len(nodes) > _FAIR_TRIAL
         if error < _TOLERANCE or not is_enclosed or is_hopeless or len(nodes) + len(holes) >= most:
             if error < _HOPELESS:
                 _fill_neck(add, sample, nodes, model)
@@ -70,7 +69,7 @@ def explore(integrate: Integrator, peak: Peak, rng: np.random.Generator) -> Marg
 
 
 def _fill_neck(add: Callable[[Array], float], sample: importance.Sample, nodes: list[Node], model: Split) -> None:
-    """The likelihood needs few nodes at tiny scales, but the latent correlations there change with each factor of two."""
+    """The likelihood needs few nodes at tiny scales, but the latent correlations there keep changing."""
     if not model.is_scale.any():
         return
     points = sample.points[sample.weights.values > 0.02 / len(sample.points)]
@@ -85,9 +84,8 @@ def _fill_neck(add: Callable[[Array], float], sample: importance.Sample, nodes: 
 
 def _change(previous: Surrogate, sample: importance.Sample, is_scale: Array) -> float:
     """The largest difference in a mean or an sd between the sample's target and `previous`."""
-    with np.errstate(all="ignore"):
-        earlier = smoothed(np.nan_to_num(sample.log_ratios + previous.logp(sample.points) - sample.logp, nan=-np.inf))
-        values = np.hstack([sample.points, np.exp(np.minimum(sample.points[:, is_scale], 300))])
+    earlier = smoothed(np.nan_to_num(sample.log_ratios + previous.logp(sample.points) - sample.logp, nan=-np.inf))
+    values = np.hstack([sample.points, np.exp(np.minimum(sample.points[:, is_scale], 300))])
     return max(moment_errors(values, sample.weights.values, earlier.values))
 
 

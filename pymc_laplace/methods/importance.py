@@ -10,7 +10,7 @@ from pymc_laplace.methods.check import FEWEST_EFFECTIVE, resample, resampled_che
 from pymc_laplace.methods.gaussian import Gaussian
 from pymc_laplace.methods.proposal import Component, Mixture, usual_degrees
 from pymc_laplace.methods.psis import Weights, smoothed
-from pymc_laplace.methods.target import Estimate, Fit, Integrand, Request
+from pymc_laplace.methods.target import Fit, Integrand, Request
 
 MOST_DIMENSIONS = 300
 _WORK, _FEWEST_POINTS, _MOST_POINTS = 8e8, 30_000, 400_000
@@ -87,11 +87,11 @@ def _score(sample: Sample) -> float:
     return sample.weights.efficiency * (1 if sample.weights.pareto_k < 0.5 or sample.weights.efficiency > 0.8 else 0.6)
 
 
-def _pooled(samples: Sequence[Sample], size: int, rng: np.random.Generator) -> tuple[Array, Array]:
+def _pooled(samples: Sequence[Sample], size: int, rng: np.random.Generator, emphasis: float = 1) -> tuple[Array, Array]:
     """Weighted points for a fit. Collapsed weights are tempered, so that the proposal moves only part of the way."""
     parts = []
     for sample in samples:
-        weights, wanted = sample.weights.values, min(len(sample.points) / 10, 30 + 10 * size)
+        weights, wanted = sample.weights.values**emphasis, min(len(sample.points) / 10, 30 + 10 * size)
         for _ in range(12):
             if weights.sum() ** 2 >= wanted * (weights**2).sum():
                 break
@@ -107,16 +107,27 @@ def _pooled(samples: Sequence[Sample], size: int, rng: np.random.Generator) -> t
 def weighted_sample(target: Integrand, proposal: Mixture, wanted: float, rng: np.random.Generator) -> Sample:
     """A sample with `wanted` effective draws, as far as the budget reaches."""
     proposal, sample, left = adapt(target, proposal, rng, _budget(target))
-    for _ in range(4):
-        efficiency = max(sample.weights.efficiency, 1e-9)
-        goal = wanted if sample.weights.pareto_k < 0.7 or efficiency > 0.5 else max(wanted, 2 * sample.weights.ess)
-        needed = int(1.05 * (goal - sample.weights.ess) / efficiency)
-        if needed <= 0 or sample.weights.ess + left * efficiency < FEWEST_EFFECTIVE:
+    sample = _enlarged(target, proposal, sample, wanted, left, rng)
+    if sample.weights.ess < FEWEST_EFFECTIVE / 3 or resampled_check(sample.weights, 1).passed:
+        return sample
+    # The large sample has seen tails that the adaptation missed.
+    components = min(len(proposal.components) + 2, _MOST_COMPONENTS)
+    proposal = proposal.refitted(*_pooled([sample], target.size, rng, emphasis=1.3), components)
+    again = _enlarged(target, proposal, draw(target, proposal, FEWEST_EFFECTIVE, rng), wanted, left, rng)
+    return again if again.weights.ess > sample.weights.ess / 2 else sample
+
+
+def _enlarged(
+    target: Integrand, proposal: Mixture, sample: Sample, wanted: float, left: int, rng: np.random.Generator
+) -> Sample:
+    most = max(len(sample.points) + left, int(3 * wanted))
+    for _ in range(3):
+        weights, room = sample.weights, most - len(sample.points)
+        if weights.ess >= wanted or room <= 0 or weights.efficiency * most < FEWEST_EFFECTIVE:
             break
-        count = min(needed + 100, max(left, int(3 * wanted) - len(sample.points)))
-        if count <= 0:
-            break
-        sample, left = draw(target, proposal, count, rng, sample), max(left - count, 0)
+        sample = draw(
+            target, proposal, min(int(1.05 * (wanted - weights.ess) / weights.efficiency) + 100, room), rng, sample
+        )
     return sample
 
 
@@ -126,7 +137,5 @@ def importance_fit(target: Integrand, proposal: Mixture, request: Request) -> Fi
         return None
     chosen = resample(sample.weights.values, request.count, request.rng)
     stats = {"lp": sample.logp[chosen]} if request.with_logp else {}
-    log_mean = sample.weights.log_mean
-    # With a tail this heavy, the sample's own variance is too low more often than not.
-    evidence = Estimate(log_mean.value, log_mean.se * (1 + 2 * max(min(sample.weights.pareto_k, 1) - 0.3, 0)))
-    return Fit("corrected", sample.points[chosen], resampled_check(sample.weights, request.count), evidence, stats)
+    check = resampled_check(sample.weights, request.count)
+    return Fit("corrected", sample.points[chosen], check, sample.weights.log_mean, stats)

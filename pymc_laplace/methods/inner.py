@@ -66,14 +66,13 @@ class Integrator:
         """None where the latent block has no mode. Quadrature orders change only on request, to keep ln p smooth."""
         self.count += 1
         progress.advance(0, 1)
-        with np.errstate(all="ignore"):
-            conditional = self.model.given(hyper)
-            last = self.solve(conditional, hyper)
-            if last and recalibrate and last.tilts:
-                orders = [sites.order_for(tilt) for tilt in last.tilts]
-                if orders != self._orders:
-                    self._orders, last = orders, self._converge(conditional, last.mean, last.stand_ins, orders) or last
-            node = last and self._finish(conditional, hyper, last)
+        conditional = self.model.given(hyper)
+        last = self.solve(conditional, hyper)
+        if last and recalibrate and last.tilts:
+            orders = [sites.order_for(tilt) for tilt in last.tilts]
+            if orders != self._orders:
+                self._orders, last = orders, self._converge(conditional, last.mean, last.stand_ins, orders) or last
+        node = last and self._finish(conditional, hyper, last)
         return node if node and np.isfinite(node.logp) and np.isfinite(node.mean).all() else None
 
     def solve(self, conditional: Conditional, hyper: Array) -> Sweep | None:

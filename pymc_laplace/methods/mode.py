@@ -23,6 +23,8 @@ _ROUNDING = 1e-5
 """A decrement that counts as converged once rounding prevents any gain."""
 _DENSE_SPECTRUM = 600
 _MANY_PARAMETERS, _MOST_COASTING = 16, 14
+_PATIENCE, _CRAWL = 6, 1e-3
+"""So many steps that gain so little, though each promised more, are crawling along a kink."""
 _FLAT = 1e-11
 _FAR = 12.0
 """A search that fails after moving this far has run off: on the log scale, by a factor of 10⁵."""
@@ -60,21 +62,22 @@ class Climb:
 def climb(target: Smooth, start: Array, tolerance: float = TOLERANCE, most_steps: int = MOST_STEPS) -> Climb:
     point, path = start, [start]
     logp, slope = _evaluate(target, point)
-    with np.errstate(all="ignore"):
-        for _ in range(most_steps):
-            progress.advance(0, 1)
-            precision = target.precision(point)
-            is_finite = np.isfinite(precision.diagonal())
-            factor = precision.factor() if is_finite.all() else None
-            step = factor.solve(slope) if factor else _safe_step(precision, slope)
-            end, decrement = Climb(Ending.MAXIMUM, point, logp, precision, factor, step), float(slope @ step)
-            better = None if factor and decrement < tolerance else _advance(target, point, logp, slope, step, factor)
-            if better is None:
-                return _conclude(target, end, decrement < max(tolerance, _ROUNDING) and bool(is_finite.all()), path)
-            is_worth_reusing = factor is not None and len(point) >= _MANY_PARAMETERS and decrement > _ROUNDING
-            point, logp, slope = _coast(target, factor, point, slope, better) if factor and is_worth_reusing else better
-            path.append(point)
-        return _conclude(target, end, False, path)
+    heights = [logp]
+    for _ in range(most_steps):
+        progress.advance(0, 1)
+        precision = target.precision(point)
+        is_finite = np.isfinite(precision.diagonal())
+        factor = precision.factor() if is_finite.all() else None
+        step = factor.solve(slope) if factor else _safe_step(precision, slope)
+        end, decrement = Climb(Ending.MAXIMUM, point, logp, precision, factor, step), float(slope @ step)
+        better = None if factor and decrement < tolerance else _advance(target, point, logp, slope, step, factor)
+        if better is None or (len(heights) > _PATIENCE and logp - heights[-_PATIENCE] < _CRAWL < 0.1 * decrement):
+            return _conclude(target, end, decrement < max(tolerance, _ROUNDING) and bool(is_finite.all()), path)
+        is_worth_reusing = factor is not None and len(point) >= _MANY_PARAMETERS and decrement > _ROUNDING
+        point, logp, slope = _coast(target, factor, point, slope, better) if factor and is_worth_reusing else better
+        path.append(point)
+        heights.append(logp)
+    return _conclude(target, end, False, path)
 
 
 def _evaluate(target: Smooth, point: Array) -> tuple[float, Array]:

@@ -46,7 +46,11 @@ class Search:
         is_hopeful = (logp > peak.logp - _HOPELESS - self._target.size) | (points == gaussian.mean).all(axis=1)
         is_hopeful[np.argsort(np.where(is_moving, -logp, np.inf))[_MOST_UNSETTLED : is_moving.sum()]] = False
         for point in self._wrap(points[is_hopeful][np.argsort(-logp[is_hopeful])]):
-            if not self._count_if_known(point) and polished < _MOST_POLISHED:
+            if self._count_if_known(point):
+                continue
+            if not peak.is_maximum and not _has_valley(self._target, peak.point, point):
+                self._hits[0] += 1  # a search stalls at many places around a kink
+            elif polished < _MOST_POLISHED:
                 polished += 1
                 self._add(climb(self._target, point, most_steps=40))
 
@@ -69,7 +73,7 @@ class Search:
     def _add(self, end: Climb) -> None:
         if end.ending is Ending.RISING or self._count_if_known(end.point):
             return
-        is_separate = end.is_maximum or _has_valley(self._target, self.modes[0][0], end)
+        is_separate = end.is_maximum or _has_valley(self._target, self.modes[0][0].point, end.point)
         if is_separate and (gaussian := at_mode(end) if end.is_maximum else rough_gaussian(self._target, end)):
             self.modes.append((end, gaussian))
             self._hits.append(1)
@@ -82,9 +86,10 @@ class Search:
         return int(((hits == 1) & (masses > 0.01 * masses.max())).sum())
 
 
-def _has_valley(target: Target, one: Climb, other: Climb) -> bool:
-    between = one.point + np.linspace(0.1, 0.9, 9)[:, None] * (other.point - one.point)
-    return target.logp(between).min() < min(one.logp, other.logp) - 0.5
+def _has_valley(target: Target, one: Array, other: Array) -> bool:
+    logp = target.logp(one + np.linspace(0, 1, 21)[:, None] * (other - one))
+    ridge = np.minimum(np.maximum.accumulate(logp), np.maximum.accumulate(logp[::-1])[::-1])
+    return bool((ridge - logp).max() > 0.2)
 
 
 def _masses(modes: list[Mode]) -> Array:

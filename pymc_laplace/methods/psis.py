@@ -46,6 +46,8 @@ def smoothed(log_ratios: Array) -> Weights:
     if length < 5 or excess[int(length / 4 + 0.5) - 1] <= 1e-12 * cutoff + 1e-290:
         return Weights(ratios / ratios.sum(), 0.0 if cutoff > 0.5 else np.inf, log_mean)
     shape, scale = _fit_pareto(excess)
+    # Under a heavy tail, the sample's own variance is too low more often than not.
+    log_mean = Estimate(log_mean.value, log_mean.se * (1 + 2 * np.clip(shape - 0.2, 0, 0.8)))
     survival = 1 - (np.arange(length) + 0.5) / length
     with np.errstate(over="ignore"):
         ratios[largest[1:]] = np.minimum(cutoff + scale * np.expm1(-shape * np.log(survival)) / shape, 1)

@@ -70,10 +70,6 @@ class Probe:
         _, even, odd = self._parts
         return even.var(axis=0) + (odd**2).mean(axis=0)
 
-    @property
-    def noise_level(self) -> float:
-        return float(np.sqrt(self.roughness.max() / self.pairs))
-
     def check(self, margin: float = 0.0, slack: float = 1.0) -> Check:
         """`margin` adds that many standard errors to each estimate."""
         if not self.is_valid:
@@ -126,9 +122,8 @@ def probe(target: Target, gaussian: Gaussian, noise: Array) -> Probe:
 def curving(target: Target, centre: Array, points: Array) -> float:
     """From antithetic `points`, how far the map to the user's scale bends within one sd: σ, for a log-normal."""
     values = target.constrain(np.vstack([centre, points]))
-    with np.errstate(all="ignore"):
-        even, odd = (values[1::2] + values[2::2]) / 2 - values[0], (values[1::2] - values[2::2]) / 2
-        ratios = 2 * np.abs(even.mean(axis=0)) / np.sqrt((odd**2).mean(axis=0))
+    even, odd = (values[1::2] + values[2::2]) / 2 - values[0], (values[1::2] - values[2::2]) / 2
+    ratios = 2 * np.abs(even.mean(axis=0)) / np.sqrt((odd**2).mean(axis=0))
     return float(np.nan_to_num(ratios, posinf=0).max(initial=0))
 
 

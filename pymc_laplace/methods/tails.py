@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from pymc_laplace.arrays import Array
 from pymc_laplace.methods.gaussian import Gaussian
 from pymc_laplace.methods.proposal import Component, usual_degrees
 from pymc_laplace.methods.target import Integrand
@@ -11,7 +12,7 @@ _WORK, _MOST_FOUND, _NOTICEABLE = 2e8, 6, 0.03
 
 
 def wide_components(target: Integrand, gaussian: Gaussian) -> list[Component]:
-    """A proposal's component for each marginal whose ridge holds a noticeable part of its variance far out."""
+    """A proposal's component for each marginal whose ridge has a heavy tail with a noticeable part of its variance."""
     size, offsets = target.size, np.concatenate([_DISTANCES, -_DISTANCES])
     if len(offsets) * size * (target.cost + size) > _WORK:
         return []
@@ -21,9 +22,16 @@ def wide_components(target: Integrand, gaussian: Gaussian) -> list[Component]:
     logp = target.logp(points.reshape(-1, size)).reshape(len(offsets), size) - target.logp(gaussian.mean[None])
     # Each point stands for an interval of 0.7 times its distance.
     variances = np.exp(np.minimum(logp, 0)) * (0.7 * np.abs(offsets) ** 3 / np.sqrt(2 * np.pi))[:, None]
+    variances[~_is_heavy(-logp.reshape(2, -1, size)).reshape(logp.shape)] = 0
     totals, components = variances.sum(axis=0), []
     for axis in np.argsort(-totals)[: min(_MOST_FOUND, np.count_nonzero(totals > _NOTICEABLE))]:
         stretch = abs(offsets[variances[:, axis].argmax()]) / 1.5
         wide = root + (stretch - 1) * np.outer(root @ directions[axis], directions[axis])
         components.append(Component(0.1, gaussian.mean, wide, usual_degrees(size)))
     return components
+
+
+def _is_heavy(falls: Array) -> Array:
+    """Whether the density falls more slowly than exponentially, up to each distance or beyond it."""
+    is_slow = np.pad(falls[:, 1:] < 1.8 * falls[:, :-1], ((0, 0), (1, 1), (0, 0)))
+    return is_slow[:, 1:] | is_slow[:, :-1] | (falls < 3)

@@ -12,50 +12,61 @@ from pymc_laplace.tape.node import Node, ancestors, dependents, placeholder
 from pymc_laplace.tape.opaque import Call, nodes_among, opaque
 from pymc_laplace.tape.program import STEP_COST, Program, examples
 
+type Lower = Callable[[Sequence[Any], dict[Any, Any]], list[Any]]
+type Place = tuple[int, int]
+"""Which of a Scan's series an inner variable belongs to, and its offset from the step."""
 
-def scan(lower: Callable[[Sequence[Any], dict[Any, Any]], list[Any]], apply: Apply, *operands: Any) -> list[Node]:
-    op, info = apply.op, apply.op.info
-    generators = op.outer_untraced_sit_sot(list(operands))
-    if info.as_while or not operands[0].is_constant or any(x.dtype != object for x in generators):
+
+def scan(lower: Lower, apply: Apply, *operands: Any) -> list[Node]:
+    op, info, outer = apply.op, apply.op.info, list(operands)
+    generators = op.outer_untraced_sit_sot(outer)
+    if info.as_while or not outer[0].is_constant or any(x.dtype != object for x in generators):
         raise DynamicShapeError
-    steps, operands_list = int(operands[0].value), list(operands)
-    taps = [*info.mit_mot_in_slices, *info.mit_sot_in_slices, *info.sit_sot_in_slices]
-    writes = [*info.mit_mot_out_slices, *[(0,)] * (info.n_mit_sot + info.n_sit_sot + info.n_nit_sot)]
-    series = operands_list[1 : 1 + info.n_seqs + len(taps)]
-    lengths = [int(length.value) for length in op.outer_nitsot(operands_list)]
-    fixed = [*generators, *op.outer_non_seqs(operands_list)]
-
-    # Each inner input and output is a position in one of the series: (which series, offset from the step).
-    origin = [0] * info.n_seqs + [-min(tap) for tap in taps] + [0] * info.n_nit_sot
-    reads = [(k, origin[k] + tap) for k, tap_list in enumerate([(0,)] * info.n_seqs + taps) for tap in tap_list]
-    stores = [(k, origin[k] + tap) for k, tap_list in enumerate(writes, info.n_seqs) for tap in tap_list]
-
-    # Stand-ins keep simplifications from reaching behind the loop's own inputs.
-    varying = {x: placeholder(example) for x in nodes_among(fixed) if not x.is_constant for example in examples([x])}
-    inputs = [placeholder(np.ones(series[k].shape[:-1], series[k].dtype)) for k, _ in reads]
-    known = dict(
-        zip(op.inner_inputs, [*inputs, *(varying.get(x, x) if isinstance(x, Node) else x for x in fixed)], strict=True)
-    )
-    outputs = lower(op.inner_outputs[: len(stores)], known)
-    invariant = _invariants(outputs, inputs)
-    prelude, body = Program(list(varying.values()), invariant), Program([*inputs, *invariant], outputs)
-    fresh = outputs[len(outputs) - info.n_nit_sot :]
-    shapes = [(x.shape, x.dtype) for x in series[info.n_seqs :]]
-    shapes += [((*x.shape, length), x.dtype) for x, length in zip(fresh, lengths, strict=True)]
-    positions = [nodes_among(operands).index(x) for x in varying]
+    steps, (reads, stores) = int(outer[0].value), _places(info)
+    series = outer[1 : 1 + info.n_seqs + info.n_mit_mot + info.n_mit_sot + info.n_sit_sot]
+    body = _Body(lower, op, [series[k] for k, _ in reads], [*generators, *op.outer_non_seqs(outer)])
+    fresh = list(zip(op.inner_nitsot_outs(body.outputs), (int(n.value) for n in op.outer_nitsot(outer)), strict=True))
+    positions = [nodes_among(operands).index(x) for x in body.varying]
 
     def kernel(*arrays: Array) -> list[Array]:
         timelines = [list(np.moveaxis(array, -1, 0)) for array in arrays[1 : 1 + len(series)]]
-        timelines += [[np.zeros((1, *x.shape), x.dtype)] * length for x, length in zip(fresh, lengths, strict=True)]
-        shared = prelude.run([arrays[position] for position in positions])
+        timelines += [[np.zeros((1, *x.shape), x.dtype)] * length for x, length in fresh]
+        shared = body.prelude.run([arrays[position] for position in positions])
         for step in range(steps):
-            results = body.run([timelines[k][step + offset] for k, offset in reads] + shared)
+            results = body.step.run([timelines[k][step + offset] for k, offset in reads] + shared)
             for (k, offset), result in zip(stores, results, strict=True):
                 timelines[k][step + offset] = result
         return [_stack(timeline) for timeline in timelines[info.n_seqs :]]
 
-    calls = steps * (3 + int(body.overhead / STEP_COST))
-    return opaque(Call(apply, operands, steps * (body.cost + len(stores)), calls), kernel, shapes) + generators
+    shapes = [(x.shape, x.dtype) for x in series[info.n_seqs :]] + [((*x.shape, n), x.dtype) for x, n in fresh]
+    call = Call(
+        apply, operands, steps * (body.step.cost + len(stores)), steps * (3 + int(body.step.overhead / STEP_COST))
+    )
+    return opaque(call, kernel, shapes) + generators
+
+
+def _places(info: Any) -> tuple[list[Place], list[Place]]:
+    """Where the inner inputs are read, and where the inner outputs are stored."""
+    taps = [*[(0,)] * info.n_seqs, *info.mit_mot_in_slices, *info.mit_sot_in_slices, *info.sit_sot_in_slices]
+    writes = [*info.mit_mot_out_slices, *[(0,)] * (info.n_mit_sot + info.n_sit_sot + info.n_nit_sot)]
+    origin = [-min(own) for own in taps] + [0] * info.n_nit_sot
+    reads = [(k, origin[k] + tap) for k, own in enumerate(taps) for tap in own]
+    return reads, [(k, origin[k] + tap) for k, own in enumerate(writes, info.n_seqs) for tap in own]
+
+
+class _Body:
+    """`prelude` maps the `varying` non-sequences to what `step` reads besides the series."""
+
+    def __init__(self, lower: Lower, op: Any, series: list[Node], fixed: list[Any]) -> None:
+        # Stand-ins keep simplifications from reaching behind the loop's own inputs.
+        self.varying = {x: placeholder(*examples([x])) for x in nodes_among(fixed) if not x.is_constant}
+        inputs = [placeholder(np.ones(x.shape[:-1], x.dtype)) for x in series]
+        others = [self.varying.get(x, x) if isinstance(x, Node) else x for x in fixed]
+        traced = op.inner_outputs[: len(op.inner_outputs) - op.info.n_untraced_sit_sot]
+        self.outputs = lower(traced, dict(zip(op.inner_inputs, [*inputs, *others], strict=True)))
+        invariant = _invariants(self.outputs, inputs)
+        self.prelude = Program(list(self.varying.values()), invariant)
+        self.step = Program([*inputs, *invariant], self.outputs)
 
 
 def _invariants(outputs: list[Node], inputs: list[Node]) -> list[Node]:

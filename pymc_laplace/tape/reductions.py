@@ -26,6 +26,10 @@ def sum_axes(x: Node, axes: Sequence[int]) -> Node:
         return broadcast(multiply(repeats, sum_axes(x.args[0], axes)), shape)
     if x.kind == "Neg":
         return negate(sum_axes(x.args[0], axes))
+    if x.kind == "Mul" and x.ndim == 2 and list(axes) == [0] and x.args[0].is_constant:
+        data, weights = x.args
+        if weights.shape == (data.shape[0], 1) and min(data.shape) > 1:  # (X * beta).sum(-1)
+            return matmul(swap_last(weights), data)
     return reduce_axes("sum", np.add.reduce, cast(x, float), axes, float)
 
 
