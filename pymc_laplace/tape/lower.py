@@ -16,15 +16,14 @@ from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape
 
-from pymc_laplace.arrays import Array
 from pymc_laplace.tape import elementwise as ew
 from pymc_laplace.tape import lower_indexing as indexing
 from pymc_laplace.tape import lower_linalg as linalg
+from pymc_laplace.tape.lower_random import random_variable
 from pymc_laplace.tape.lower_scan import scan
 from pymc_laplace.tape.moves import SHORT_AXIS, gather, reduce_axes, reshape, slices_along
-from pymc_laplace.tape.node import Node, constant, full, operation
-from pymc_laplace.tape.opaque import Call, flip, from_pytensor, nodes_among, one_at_a_time, opaque
-from pymc_laplace.tape.program import examples
+from pymc_laplace.tape.node import Node, constant, full
+from pymc_laplace.tape.opaque import Call, from_pytensor, nodes_among, one_at_a_time, opaque
 from pymc_laplace.tape.reductions import cumulative_sum, log_add_exp, log_sum_exp, maximum, stable_log, sum_axes
 
 
@@ -190,23 +189,6 @@ def _fixed_shape(apply: Apply, *operands: Any) -> list[Any]:
     return one_at_a_time(apply, operands)
 
 
-def _random(apply: Apply, noise: Node, size: Node | None, *parameters: Node) -> list[Node]:
-    op = apply.op
-    if size is not None and not size.is_constant:
-        raise indexing.DynamicShapeError
-    stacks = [x.shape[ndim:][::-1] for x, ndim in zip(parameters, op.ndims_params, strict=True)]
-    stack = np.broadcast_shapes(*stacks) if size is None else tuple(map(int, size.value))
-    dtypes = [variable.dtype for variable in apply.inputs[2:]]
-
-    def kernel(generators: Array, *arrays: Array) -> Array:
-        values = [flip(array).astype(dtype, copy=False) for array, dtype in zip(arrays, dtypes, strict=True)]
-        return flip(np.asarray(op.rng_fn(generators[0], *values, (len(generators), *stack))))
-
-    shape = kernel(*(value[None] for value in examples([noise, *parameters]))).shape[1:]
-    dtype = float if op.dtype.startswith("float") else op.dtype
-    return [noise, operation("random", kernel, (noise, *parameters), shape, dtype, key=apply)]
-
-
 def _first(apply: Apply, x: Any, *_: Any) -> Any:
     return x
 
@@ -251,5 +233,5 @@ _RULES: Mapping[str, Callable[..., Any]] = {
     "IfElse": _if_else,
     "OpFromGraph": _inline,
     "Scan": partial(scan, lower),
-    "RandomVariable": _random,
+    "RandomVariable": random_variable,
 }
