@@ -1,6 +1,7 @@
 """Why a search found no mode, and whether that means that the posterior is improper."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,12 +10,13 @@ from pymc_laplace.arrays import Array
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.labels import user_labels
 from pymc_laplace.errors import LaplaceError, quoted
-from pymc_laplace.methods.mode import Climb, Ending, climb
+from pymc_laplace.methods.mode import FAR, Climb, Ending, climb
 from pymc_laplace.methods.target import Smooth
 
 _NEGLIGIBLE = 30.0
 """A plateau this far below the mode is never reached, by any method."""
 _HUGE_LOG = 25.0
+_UNITLESS = ("log", "logodds", "interval", "simplex", "ordered", "cholesky-cov-packed", "cholesky_corr", "chain")
 
 
 def named(bound: BoundModel, coordinates: Array) -> str:
@@ -44,12 +46,20 @@ def refuse_if_improper(bound: BoundModel, target: Smooth, end: Climb, index: Arr
             f"The posterior is improper: the data do not identify {named(bound, index[end.involved])}, since the "
             "density stays level when they move together. Give them proper priors, or remove the redundant one."
         )
-    if (
-        end.ending is Ending.RISING
-        and not (upwards & (end.direction < 0))[end.involved[:1]].any()
-        and involved[0] == end.involved[0]
-    ):
-        raise running_off(bound, index[involved])
+    if end.ending is Ending.RISING and involved[0] == end.involved[0]:
+        onward = end.point + end.direction * is_free
+        if not -np.inf < target.logp(onward[None])[0] < end.logp - 1:
+            raise running_off(bound, index[involved])
+
+
+def confirmed(bound: BoundModel, end: Climb, start: Array) -> Climb:
+    """A long way shows a run-off only on a log or logit scale. In a parameter's own units it may be nothing."""
+    if end.ending is not Ending.RISING:
+        return end
+    unitless = bound.space.coordinates(v for v in bound.space.variables if v.transform_name in _UNITLESS)
+    ran_off = unitless[(np.abs(end.point - start)[unitless] > FAR) & (end.direction[unitless] != 0)]
+    ran_off = ran_off[np.abs(end.direction[ran_off]) > 0.02 * np.abs(end.direction[unitless]).max(initial=1)]
+    return replace(end, involved=ran_off) if len(ran_off) else replace(end, ending=Ending.STUCK)
 
 
 def running_off(bound: BoundModel, coordinates: Array) -> LaplaceError:

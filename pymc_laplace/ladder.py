@@ -17,11 +17,10 @@ from pymc_laplace.errors import LaplaceError, LaplaceWarning
 from pymc_laplace.integration import integrate_out
 from pymc_laplace.memory import require_draws
 from pymc_laplace.methods import corrected, importance, stein
-from pymc_laplace.methods.bridge import bridge
 from pymc_laplace.methods.gaussian import textbook_log_normalizer
 from pymc_laplace.methods.mode import Climb, Ending
 from pymc_laplace.methods.target import Estimate, Fit, Request, Unsuited
-from pymc_laplace.nuts import Whitening, nuts_fit
+from pymc_laplace.nuts import Whitening, in_light_of, nuts_fit, with_evidence
 from pymc_laplace.options import Options
 from pymc_laplace.survey import Survey, survey
 
@@ -43,17 +42,10 @@ class Ladder:
         options: Options,
         rng: np.random.Generator,
     ) -> None:
-        self.bound, self.density, self.start, self.wanted, self.options, self.rng = (
-            bound,
-            density,
-            start,
-            wanted,
-            options,
-            rng,
-        )
-        count = options.draws * options.chains
+        self.bound, self.density, self.start, self.wanted = bound, density, start, wanted
+        self.options, self.rng, count = options, rng, options.draws * options.chains
         keeps_failures = options.method not in ("auto", "nuts") or options.fallback == "warn"
-        self.request = Request(count, count * bound.observation_count <= MOST_LOGP_WORK, rng, keeps_failures)
+        self.request = Request(count, count * bound.row_count <= MOST_LOGP_WORK, rng, keeps_failures)
         self._failed: list[Fit] = []
         self._reasons: list[str] = []
 
@@ -84,7 +76,7 @@ class Ladder:
 
     @cached_property
     def survey(self) -> Survey:
-        found = survey(self.bound, self.density, self.start, self.rng)
+        found = survey(self.bound, self.density, self.start, self.rng, thorough=self.options.method != "gaussian")
         if found.peak.ending is Ending.RISING and not self._has_hierarchy():
             raise diagnosis.unbounded(self.bound, found.peak.involved)
         if len(found.shares) > 1 or found.copies > 1:
@@ -211,41 +203,27 @@ class Ladder:
         else:
             self._require_peak()
 
-    def _whitening(self) -> Whitening:
-        draws = next(
-            (fit.draws for fit in self._failed if fit.method == "nested" and fit.draws.shape[1] == self.density.size),
-            None,
-        )
-        if draws is None and self.peak and self.peak.is_maximum and self._recentred_probe.is_valid:
-            is_fair = self._recentred_probe.roughness.max() < 3 and len(self.survey.gaussians) == 1
-            draws = self._recentred_probe.gaussian.sample(4_000, self.rng)[0] if is_fair else None
-        origin = self.start if draws is None else np.median(draws, axis=0)
-        if not np.isfinite(self.density.logp(origin[None])[0]):
-            origin, draws = self.start, None
-        return Whitening.of(origin, draws)
+    def _guiding_draws(self) -> Array | None:
+        """Draws of the approximation whose scales and correlations NUTS can most rely on, if any."""
+        for fit in self._failed:
+            if fit.method == "nested" and fit.draws.shape[1] == self.density.size:
+                return fit.draws
+        if not (self.peak and self.peak.is_maximum and len(self.survey.gaussians) == 1):
+            return None
+        found = self._recentred_probe
+        return found.gaussian.sample(4_000, self.rng)[0] if found.is_valid and found.roughness.max() < 3 else None
 
     def _nuts(self, reason: str) -> Fit:
         note = f"Sampled with NUTS, because {reason}."
         if self.options.method == "auto":
             logger.warning(note)
-        whitening = self._whitening()
+        whitening = Whitening.for_density(self.density, self.start, self._guiding_draws())
         progress.finish()
         fit = nuts_fit(self.bound, whitening, self.options.sampler_arguments(self.rng))
+        fit = in_light_of(self.survey, fit, note) if self.peak else replace(fit, notes={"note": note})
         if not fit.check.passed:
             _warn(f'{fit.check.failure}. Try `nuts_kwargs={{"target_accept": 0.99}}`, more `draws` or another form.')
-        found, copies = (self.survey.note, self.survey.copies) if self.peak else ("", 1)
-        return self._with_evidence(replace(fit, copies=copies, notes={"note": f"{note} {found}".strip()}))
-
-    def _with_evidence(self, fit: Fit) -> Fit:
-        if not fit.check.passed:
-            reason = "NUTS failed its diagnostics"
-        elif self.peak and (self.survey.copies > 1 or len(self.survey.shares) > 1):
-            reason = "NUTS does not weigh separate modes"
-        elif np.isfinite((estimate := bridge(self.density, fit.draws, fit.check.ess, self.rng)).value):
-            return replace(fit, log_normalizer=estimate)
-        else:
-            reason = "bridge sampling needs more draws for this posterior"
-        return replace(fit, notes=fit.notes | {"evidence_note": f"The evidence was not estimated: {reason}."})
+        return with_evidence(self.density, fit, self.rng)
 
 
 def _badness(fit: Fit) -> float:

@@ -4,7 +4,6 @@ import contextlib
 import sys
 
 import numpy as np
-import psutil
 
 from pymc_laplace.errors import LaplaceError
 
@@ -16,6 +15,8 @@ class TooLargeError(LaplaceError):
 
 
 def free_bytes() -> int:
+    import psutil  # only large fits need it
+
     free = psutil.virtual_memory().available
     if sys.platform == "linux":
         process = psutil.Process()

@@ -1,7 +1,7 @@
 """The last resort: `pm.sample` on the model's density, after a linear map that whitens an approximate fit."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,9 @@ import xarray as xr
 
 from pymc_laplace.arrays import Array
 from pymc_laplace.density.bound import BoundModel
-from pymc_laplace.methods.target import Check, Estimate, Fit
+from pymc_laplace.methods.bridge import bridge
+from pymc_laplace.methods.target import Check, Estimate, Fit, Integrand
+from pymc_laplace.survey import Survey
 
 MOST_RHAT, FEWEST_EFFECTIVE = 1.01, 400
 _MOST_DIRECTIONS, _WORTH_MAPPING = 40, 3.0
@@ -26,33 +28,34 @@ class Whitening:
     stretch: Array
 
     @classmethod
-    def of(cls, origin: Array, draws: Array | None) -> "Whitening":
-        size = len(origin)
-        if draws is None or not (draws.std(axis=0) > 0).all():
-            return cls(origin, np.ones(size), np.zeros((0, size)), np.zeros(0))
-        scale = draws.std(axis=0)
-        standard = (draws - draws.mean(axis=0)) / scale / np.sqrt(len(draws))
-        is_resolved = len(draws) >= 8 * size
-        if not is_resolved:  # only the widest directions stand out from the noise
-            sketch = (
-                np.random.default_rng(0).standard_normal((min(len(draws), _MOST_DIRECTIONS), len(draws))) @ standard
-            )
-            basis = np.linalg.qr((sketch @ standard.T @ standard).T)[0]
-        _, sds, directions = np.linalg.svd(standard if is_resolved else standard @ basis, full_matrices=False)
-        noise = 1 + np.sqrt(size / len(draws))
-        excess = np.maximum(sds / noise, is_resolved / (sds * noise + 1e-12))
-        chosen = np.argsort(-excess)[: min(_MOST_DIRECTIONS, np.count_nonzero(excess**2 > _WORTH_MAPPING))]
-        return cls(
-            origin,
-            scale,
-            directions[chosen] if is_resolved else directions[chosen] @ basis.T,
-            np.maximum(sds[chosen], 1e-6) - 1,
-        )
+    def for_density(cls, density: Integrand, start: Array, draws: Array | None) -> "Whitening":
+        """Without usable draws it only shifts to `start`."""
+        if draws is not None and (scale := draws.std(axis=0)).all():
+            origin = np.median(draws, axis=0)
+            if np.isfinite(density.logp(origin[None])[0] + scale.sum()):
+                return cls(origin, scale, *_strong_directions((draws - draws.mean(axis=0)) / scale))
+        return cls(start, np.ones(len(start)), np.zeros((0, len(start))), np.zeros(0))
 
     def apply(self, white: Any) -> Any:
         if len(self.stretch):
             white = white + white @ self.directions.T @ (self.stretch[:, None] * self.directions)
         return self.origin + self.scale * white
+
+
+def _strong_directions(standard: Array) -> tuple[Array, Array]:
+    """The principal axes of standardised draws whose sds differ from 1 by more than noise, and those sds less 1."""
+    count, size = standard.shape
+    is_resolved = count >= 8 * size
+    if is_resolved:
+        _, sds, directions = np.linalg.svd(standard, full_matrices=False)
+    else:  # only the widest axes stand out, and a sketch finds those
+        basis = np.linalg.qr(standard.T @ (standard @ standard[:_MOST_DIRECTIONS].T))[0]
+        _, sds, rotation = np.linalg.svd(standard @ basis, full_matrices=False)
+        directions = rotation @ basis.T
+    sds, noise = np.maximum(sds / np.sqrt(count), 1e-6), 1 + np.sqrt(size / count)
+    excess = np.maximum(sds / noise, is_resolved / (sds * noise))
+    chosen = np.argsort(-excess)[: min(_MOST_DIRECTIONS, np.count_nonzero(excess**2 > _WORTH_MAPPING))]
+    return directions[chosen], sds[chosen] - 1
 
 
 def nuts_fit(bound: BoundModel, whitening: Whitening, sampler_arguments: Mapping[str, Any]) -> Fit:
@@ -70,6 +73,33 @@ def nuts_fit(bound: BoundModel, whitening: Whitening, sampler_arguments: Mapping
     }
     check = convergence(draws.reshape(white.shape), idata)
     return Fit("nuts", draws, check, Estimate(), stats)
+
+
+def in_light_of(found: Survey, fit: Fit, note: str) -> Fit:
+    """Chains that all stay in one of several modes look converged, so they are held to the modes that were found."""
+    check, notes = fit.check, {"note": f"{note} {found.note}".strip()}
+    if len(found.shares) > 1:
+        distances = [(((fit.draws - g.mean) / g.sd) ** 2 / 2).sum(axis=1) + np.log(g.sd).sum() for g in found.gaussians]
+        visited = np.bincount(np.argmin(distances, axis=0), minlength=len(found.shares)) / len(fit.draws)
+        if check.passed and (not found.is_complete or (found.shares > 0.02 + 3 * visited).any()):
+            check = check.failing(f"NUTS did not move between the posterior's {len(found.shares)} modes")
+    if len(found.shares) * found.copies > 1:
+        notes |= _no_evidence("NUTS does not weigh separate modes")
+    return replace(fit, check=check, copies=found.copies, notes=notes)
+
+
+def with_evidence(density: Integrand, fit: Fit, rng: np.random.Generator) -> Fit:
+    if "evidence_note" in fit.notes:
+        return fit
+    estimate = bridge(density, fit.draws, fit.check.ess, rng) if fit.check.passed else Estimate()
+    if np.isfinite(estimate.value):
+        return replace(fit, log_normalizer=estimate)
+    reason = "bridge sampling needs more draws" if fit.check.passed else "NUTS failed its diagnostics"
+    return replace(fit, notes=fit.notes | _no_evidence(reason))
+
+
+def _no_evidence(reason: str) -> dict[str, str]:
+    return {"evidence_note": f"The evidence was not estimated: {reason}."}
 
 
 def convergence(draws: Array, idata: xr.DataTree) -> Check:

@@ -19,7 +19,7 @@ from pymc_laplace.methods.proposal import Component
 from pymc_laplace.methods.tails import wide_components
 from pymc_laplace.methods.target import Restricted, Target, describe_modes
 
-_RESTARTS = 4
+_RESTARTS, _CHEAP = 4, 1e6
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,10 @@ class Survey:
         return f"Found {'; '.join(parts)}." if parts else ""
 
 
-def survey(bound: BoundModel, density: Density, start: Array, rng: np.random.Generator) -> Survey:
+def survey(
+    bound: BoundModel, density: Density, start: Array, rng: np.random.Generator, thorough: bool = True
+) -> Survey:
+    """Unless `thorough`, other modes are looked for only where that is cheap."""
     progress.stage("Finding the mode")
     peak = _first_peak(bound, density, start, rng)
     if peak.ending is Ending.RISING or not (
@@ -63,6 +66,8 @@ def survey(bound: BoundModel, density: Density, start: Array, rng: np.random.Gen
     if density.is_log_concave:
         return Survey(density, peak, [gaussian], np.ones(1))
     diagnosis.refuse_open_tails(bound, density.logp, peak.point, gaussian.sd, np.arange(density.size))
+    if not thorough and density.cost > _CHEAP:
+        return Survey(density, peak, [gaussian], np.ones(1))
     progress.stage("Looking for other modes")
     return _with_other_modes(bound, density, (peak, gaussian), rng)
 
@@ -92,6 +97,7 @@ def _first_peak(bound: BoundModel, density: Density, start: Array, rng: np.rando
     """A search can run into a spike or stall on a plateau beside a good mode, so it is tried from a few starts."""
     first = climb(density, start)
     diagnosis.refuse_if_improper(bound, density, first, np.arange(density.size))
+    first = diagnosis.confirmed(bound, first, start)
     if first.is_maximum or density.is_log_concave or density.size > 100:
         return first
     drawn = bound.prior_points(_RESTARTS, rng)

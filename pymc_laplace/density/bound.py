@@ -27,11 +27,7 @@ class BoundModel:
         self.graphs, self.model = graphs, graphs.model
         self.noise = placeholder(np.array(np.random.default_rng(0)))
         self._known: dict[Any, Any] = dict(known or {})
-        shared = (
-            x
-            for x in (*self.model.data_vars, *self.model.dim_lengths.values(), *graphs.shared)
-            if isinstance(x, SharedVariable)
-        )
+        shared = {*graphs.shared, *(x for x in self.model.data_vars if isinstance(x, SharedVariable))}
         self._data = [(data, data.get_value(borrow=True)) for data in shared]
         starts = self._evaluate(graphs.start, 1, np.random.default_rng(0))
         self.space = Space(map(self._variable, graphs.free, starts))
@@ -105,9 +101,10 @@ class BoundModel:
 
     def prior_of(self, variables: Sequence[Variable]) -> Density:
         """The prior of `variables` and of all that it depends on."""
-        while len(
-            wider := self.space.behind([*(self.terms[v.rv] for v in variables), *(v.node for v in variables)])
-        ) > len(variables):
+        while True:
+            wider = self.space.behind(node for v in variables for node in (self.terms[v.rv], v.node))
+            if len(wider) == len(variables):
+                break
             variables = wider
         return Density(Space(wider), [self.terms[variable.rv] for variable in wider])
 
@@ -133,5 +130,6 @@ class BoundModel:
 
     @cached_property
     def row_count(self) -> int:
-        """As `observation_count`, with the elements of Potentials."""
-        return self.observation_count + sum(self.terms[potential].size for potential in self.model.potentials)
+        """`observation_count`; where only Potentials hold the data, the length of their longest array."""
+        nodes = ancestors(self.terms[potential] for potential in self.model.potentials)
+        return self.observation_count or max((node.size for node in nodes if not node.is_constant), default=0)

@@ -88,7 +88,7 @@ class SplitModel:
         self.layout = choose_layout(self.latent.size, self.hessian.extra, rows, cols)
         self.ends = np.cumsum([len(part.rows) for part in parts])
         sites = sum(40 * site.value.cost + 100 * site.design.length for site in self.sites)
-        self.cost = 3e5 + 2 * self.hessian.cost + 4 * self.state.cost + sites + 200 * self.latent.size
+        self.cost = 3e5 + 2 * self.hessian.cost + 4 * self.state.cost + sites + 1_000 * self.latent.size
         self.cost *= 1 if self.is_gaussian_beside_sites else 8  # each node then needs a search for the mode
 
     def hyper_prior(self, points: Array) -> Array:

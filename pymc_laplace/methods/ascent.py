@@ -32,7 +32,8 @@ class _Climbers:
         self._target, self._gaussian, self.points = target, gaussian, starts.copy()
         self.logp, self._slopes = self._evaluate(starts)
         self.is_active = np.isfinite(self.logp)
-        self._radius, self._scale = np.full(len(starts), 10.0), np.ones(len(starts))
+        distances = np.linalg.norm((starts - gaussian.mean) / gaussian.sd, axis=1)
+        self._radius, self._scale = np.maximum(10, 0.1 * distances), np.ones(len(starts))
         self._history: History = []
 
     def _evaluate(self, points: Array) -> tuple[Array, Array]:

@@ -52,11 +52,8 @@ def recentred(target: Target, found: Probe, rng: np.random.Generator) -> Probe:
             return previous
         shift, stretch = np.abs(found.shift).max(), np.abs(found.stretch).max()
         is_scaled = stretch < 0.02 or (noise is previous.noise and stretch > 0.8 * np.abs(previous.stretch).max())
-        if (
-            shift < 0.2
-            if _is_hopeless(found)
-            else shift < 0.02 and is_scaled and _pairs_for(target, found) < 1.5 * found.pairs
-        ):
+        is_resolved = shift < 0.02 and is_scaled and _pairs_for(target, found) < 1.5 * found.pairs
+        if is_resolved or (_is_hopeless(found) and shift < 0.2):
             break
     return found
 
@@ -105,7 +102,7 @@ def gaussian_fit(target: Target, found: Probe, request: Request, refine: bool = 
 
 
 def _check_by_gradients(found: Probe, ratios: Array | None) -> Check:
-    check = found.check(slack=1.3)
+    check = found.check(slack=stein.SLACK)
     if ratios is not None and not np.isfinite(ratios).all():
         check = check.failing(IMPOSSIBLE_DRAWS)
     return replace(check, pareto_k=smoothed(found.log_ratios if ratios is None else ratios).pareto_k)

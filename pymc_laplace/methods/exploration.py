@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from scipy import spatial
+import scipy  # its submodules load on first use
 
 from pymc_laplace.arrays import Array
 from pymc_laplace.methods import importance
@@ -74,7 +74,7 @@ def _fill_neck(add: Callable[[Array], float], sample: importance.Sample, nodes: 
         return
     points = sample.points[sample.weights.values > 0.02 / len(sample.points)]
     known = np.array([node.hyper for node in nodes])[:, model.is_scale]
-    gaps = spatial.distance.cdist(points[:, model.is_scale], known, "chebyshev").min(axis=1)
+    gaps = scipy.spatial.distance.cdist(points[:, model.is_scale], known, "chebyshev").min(axis=1)
     for _ in range(int(min(_NECK_WORK / model.cost, _MOST_IN_NECK))):
         if gaps.max() < _NECK_GAP:
             break
@@ -129,11 +129,11 @@ def _fresh_points(
     pool = np.unique(resample(smoothed(sample.log_ratios - flattening).values, max(600, 4 * count), rng))
     chosen = list(np.unique(resample(sample.weights.values, count // 2, rng)))
     places = surrogate.warp(sample.points)
-    gaps = spatial.distance.cdist(places[pool], np.vstack([surrogate.places, places[chosen]])).min(axis=1)
+    gaps = scipy.spatial.distance.cdist(places[pool], np.vstack([surrogate.places, places[chosen]])).min(axis=1)
     while len(chosen) < count and gaps.max() > 0:
         chosen.append(pool[gaps.argmax()])
         gaps = np.minimum(gaps, np.linalg.norm(places[pool] - places[chosen[-1]], axis=1))
-    nearest = spatial.distance.cdist(places, places[chosen], "sqeuclidean").argmin(axis=1)
+    nearest = scipy.spatial.distance.cdist(places, places[chosen], "sqeuclidean").argmin(axis=1)
     return sample.points[chosen], np.bincount(nearest, sample.weights.values, len(chosen))
 
 

@@ -26,8 +26,8 @@ _MANY_PARAMETERS, _MOST_COASTING = 16, 14
 _PATIENCE, _CRAWL = 6, 1e-3
 """So many steps that gain so little, though each promised more, are crawling along a kink."""
 _FLAT = 1e-11
-_FAR = 12.0
-"""A search that fails after moving this far has run off: on the log scale, by a factor of 10⁵."""
+FAR = 12.0
+"""A search that fails after moving this far may have run off: on the log scale, by a factor of 10⁵."""
 
 
 class Ending(Enum):
@@ -209,8 +209,8 @@ def _conclude(target: Smooth, end: Climb, is_stationary: bool, path: list[Array]
     scale, stride = _scales(end.precision), end.point - path[0]
     if not is_stationary:
         late = end.point - path[len(path) // 2]
-        if np.abs(stride).max() > _FAR and np.abs(late).max() > 1:
-            return end.ended(Ending.RISING, stride, late)
+        if np.abs(stride).max() > FAR and np.abs(late).max() > 1:
+            return end.ended(Ending.RISING, late, late)
         return end.ended(Ending.STUCK, end.direction, end.direction * scale)
     if end.factor is None:
         flat = _flat_directions(end.precision)

@@ -16,6 +16,8 @@ from pymc_laplace.methods.check import IMPOSSIBLE_DRAWS, judge
 from pymc_laplace.methods.gaussian import Gaussian
 from pymc_laplace.methods.target import Check, Target
 
+SLACK = 1.3
+"""The errors here include a bound on the second order, so they need less room than those from weights."""
 _FIRST_PAIRS, _MOST_PAIRS = 16, 4_096
 _QUICK_WORK, _MOST_WORK, _MOST_ELEMENTS = 2e6, 1e9, 2e7
 
@@ -91,7 +93,7 @@ class Probe:
 
     def is_open(self) -> bool:
         """Whether more draws could change the verdict."""
-        return self.is_valid and not self.check(margin=3).passed and self.check(margin=-3).passed
+        return self.is_valid and not self.check(3, SLACK).passed and self.check(-3, SLACK).passed
 
 
 def affordable_pairs(target: Target, work: float = _MOST_WORK) -> int:
@@ -100,7 +102,8 @@ def affordable_pairs(target: Target, work: float = _MOST_WORK) -> int:
 
 
 def first_noise(target: Target, rng: np.random.Generator) -> Array:
-    return antithetic(min(affordable_pairs(target, _QUICK_WORK), 128), target.size, rng)
+    pairs = _FIRST_PAIRS // 2 if target.cost > _QUICK_WORK else min(affordable_pairs(target, _QUICK_WORK), 128)
+    return antithetic(pairs, target.size, rng)
 
 
 def antithetic(pairs: int, size: int, rng: np.random.Generator) -> Array:

@@ -7,7 +7,7 @@ product for each pair), plus a radial basis interpolant of what those miss.
 from collections.abc import Callable
 
 import numpy as np
-from scipy import interpolate, spatial
+import scipy  # its submodules load on first use
 
 from pymc_laplace.arrays import Array
 from pymc_laplace.methods.conditional import Split
@@ -81,7 +81,9 @@ class Surrogate:
         return self._flattened(self._top + likelihood + self._model.hyper_prior(hyper))
 
     def _interpolant(self, hyper: Array, values: Array, degree: int) -> Callable[[Array], Array]:
-        fitted = interpolate.RBFInterpolator(self.warp(hyper), values, kernel="cubic", degree=degree, smoothing=1e-4)
+        fitted = scipy.interpolate.RBFInterpolator(
+            self.warp(hyper), values, kernel="cubic", degree=degree, smoothing=1e-4
+        )
         return lambda points: fitted(self.warp(points))
 
     def interpolator(self, nodes: list[Node], values: Array) -> Callable[[Array], Array]:
@@ -90,11 +92,11 @@ class Surrogate:
 
     def nearest(self, nodes: list[Node], hyper: Array) -> Array:
         places = self._whiten(np.array([node.hyper for node in nodes]))
-        return spatial.distance.cdist(self._whiten(hyper), places, "sqeuclidean").argmin(axis=1)
+        return scipy.spatial.distance.cdist(self._whiten(hyper), places, "sqeuclidean").argmin(axis=1)
 
     def logp(self, points: Array) -> Array:
         """Far from all nodes, it may not rise much above the nearest one, and then it falls."""
-        distances = spatial.distance.cdist(self._whiten(points), self._white, "sqeuclidean")
+        distances = scipy.spatial.distance.cdist(self._whiten(points), self._white, "sqeuclidean")
         closest = distances.argmin(axis=1)
         gap, reach = np.sqrt(distances[np.arange(len(points)), closest]), 1.5 + np.sqrt(self.size)
         ceiling = np.minimum(self._logp[closest] + 1 + 3 * np.minimum(gap, reach), self._top + 1 + self.size / 8)
