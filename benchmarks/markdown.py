@@ -22,12 +22,11 @@ def number(value: float | None) -> str:
 
 
 def seconds_cell(measurement: Measurement) -> str:
-    """Cold / warm."""
+    """Cold / warm, as far as they were measured."""
     if measurement.failure:
         return "failed"
-    if measurement.timed_out:
-        return f"> {number(measurement.cold)}"
-    return f"{number(measurement.cold)} / {number(measurement.warm)}"
+    times = [number(seconds) for seconds in (measurement.cold, measurement.warm) if seconds is not None] or [MISSING]
+    return " / ".join([*times[:-1], "> " * measurement.timed_out + times[-1]])
 
 
 def speed_up_cell(ours: Measurement, peer: Measurement) -> str:

@@ -9,7 +9,7 @@ import threading
 from argparse import ArgumentParser
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -23,10 +23,10 @@ UNTIMED_LIMIT = 300  # seconds, for the work before the timed call and again for
 
 @dataclass(frozen=True)
 class Measurement:
-    cold: float | None = None  # seconds with an empty PyTensor cache; the limit, after a time-out
+    cold: float | None = None  # seconds with an empty PyTensor cache
     warm: float | None = None  # the best of the later processes, which reuse the cache
     megabytes: float | None = None  # of the last process
-    timed_out: bool = False
+    timed_out: bool = False  # then the run that did so has the limit as its time
     failure: str | None = None
     details: dict[str, Any] = field(default_factory=dict)  # whatever else the last process reported
 
@@ -43,19 +43,27 @@ def add_timing_options(parser: ArgumentParser, limit: float) -> None:
 def measure(command: list[str], limit: float, repeats: int) -> Measurement:
     """One cold run and `repeats` warm ones. A time-out or a failure ends the series."""
     with tempfile.TemporaryDirectory() as cache:
-        try:
-            runs = [_run(command, limit, cache) for _ in range(1 + repeats)]
-        except TimeoutError:
-            return Measurement(cold=limit, timed_out=True)
-        except (ProcessFailed, OSError) as error:
-            return Measurement(failure=str(error))
-    cold, *warm = (run.pop("seconds") for run in runs)
-    return Measurement(cold, min(warm, default=None), runs[-1].pop("megabytes"), details=runs[-1])
+        first = measure_warm(command, limit, 1, cache)
+        if first.timed_out or first.failure or not repeats:
+            return replace(first, cold=first.warm, warm=None)
+        return replace(measure_warm(command, limit, repeats, cache), cold=first.warm)
+
+
+def measure_warm(command: list[str], limit: float, repeats: int, cache: str) -> Measurement:
+    """The best of `repeats` runs that use the PyTensor cache in the given folder."""
+    try:
+        runs = [_run(command, limit, cache) for _ in range(repeats)]
+    except TimeoutError:
+        return Measurement(warm=limit, timed_out=True)
+    except (ProcessFailed, OSError) as error:
+        return Measurement(failure=str(error))
+    best = min(run.pop("seconds") for run in runs)
+    return Measurement(warm=best, megabytes=runs[-1].pop("megabytes"), details=runs[-1])
 
 
 def speed_up(ours: Measurement, peer: Measurement, cache: Cache) -> float | None:
     """The peer's time over ours, or a lower bound on it when the peer timed out."""
-    own_seconds, peer_seconds = getattr(ours, cache), peer.cold if peer.timed_out else getattr(peer, cache)
+    own_seconds, peer_seconds = getattr(ours, cache), getattr(peer, cache)
     return None if ours.timed_out or own_seconds is None or peer_seconds is None else peer_seconds / own_seconds
 
 

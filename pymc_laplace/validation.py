@@ -85,7 +85,9 @@ def validate(
     pairs = paired_draws(idata, reference, var_names)
     check = convergence(pairs.reference, reference)
     table = error_table(pairs, float(laplace["ess"]))
-    table["verdict"] = _verdicts(table, check.passed)
+    table["verdict"] = _verdicts(
+        table, check.passed, min(np.prod(run.shape[:2]) for run in (pairs.fit, pairs.reference))
+    )
     table.attrs = {
         "fit_time": _run_time(idata),
         "reference_time": _run_time(reference),
@@ -150,9 +152,10 @@ def in_limits(table: pd.DataFrame, suffix: str) -> Array:
     return np.column_stack([table[f"{statistic}_{suffix}"].abs() / limit for statistic, limit in LIMITS.items()])
 
 
-def _verdicts(table: pd.DataFrame, has_converged: bool) -> Array:
+def _verdicts(table: pd.DataFrame, has_converged: bool, draws: int) -> Array:
     errors, noise = in_limits(table, "error"), in_limits(table, "mcse")
-    allowance = -special.ndtri(_FALSE_ALARM_RATE / errors.size)  # Bonferroni's, over the whole table
+    # Bonferroni's, over the whole table, for Monte Carlo errors that rest on the draws in a tail
+    allowance = -special.stdtrit(_TAILS[0] * draws, _FALSE_ALARM_RATE / errors.size)
     is_broken = (errors > 1 + allowance * noise).any(axis=1)
     is_resolved = has_converged & (noise <= 1).all(axis=1) & np.isfinite(errors).all(axis=1)
     return np.select([is_broken, is_resolved], ["fail", "pass"], "inconclusive")

@@ -157,7 +157,7 @@ def test_labels_and_the_models_own_data(fitted, tmp_path):
         ({"data": {"z": NEW}}, "`data` got 'z'"),
         ({"data": {"x": NEW[:, :2]}}, "'feature'"),
         ({"data": {"x": NEW[0]}}, r"`x` has shape \(3,\)"),
-        ({"data": {"x": np.where(NEW == NEW[2, 1], np.nan, NEW)}}, r"`x` holds NaN .* \[2, 1\]"),
+        ({"data": {"x": np.where(NEW[2, 1] == NEW, np.nan, NEW)}}, r"`x` holds NaN .* \[2, 1\]"),
         ({"coords": {"row": [1, 2]}}, "2 labels"),
         ({"method": "fast"}, "`method`"),
         ({"var_name": "running", "method": "quadrature"}, "one linear predictor"),

@@ -4,14 +4,14 @@ import argparse
 import sys
 
 from benchmarks import markdown
-from benchmarks.engines import add_peer_python, python_for
+from benchmarks.engines import OURS, add_peer_python, python_for
 from benchmarks.sweep.case import label
 from benchmarks.sweep.quick import run_quick
 from benchmarks.sweep.references import load_references
-from benchmarks.sweep.results import ENGINES, load_measurement, load_result, store_measurement
+from benchmarks.sweep.results import ENGINES, PEER_CACHE, load_measurement, load_result, store_measurement
 from benchmarks.sweep.selection import add_selection, selected
 from benchmarks.sweep.table import sweep_report
-from benchmarks.timing import add_timing_options, measure
+from benchmarks.timing import add_timing_options, measure, measure_warm
 
 
 def parse_options() -> argparse.Namespace:
@@ -21,7 +21,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--redo", nargs="+", choices=ENGINES, default=(), help="engines whose results to replace")
     parser.add_argument("--quick", action="store_true", help="ours alone, in this process, by default at scale 1")
     add_peer_python(parser)
-    add_timing_options(parser, limit=120)
+    add_timing_options(parser, limit=40)
     return parser.parse_args()
 
 
@@ -34,8 +34,13 @@ def is_outstanding(name: str, scale: int, engine: str) -> bool:
 
 
 def run_engine(name: str, scale: int, engine: str, options: argparse.Namespace) -> None:
+    """The peers are timed only warm, after a brief run that compiles: cold runs would take hours."""
     command = [python_for(engine, options.peer_python), "-m", "benchmarks.sweep.time_fit", name, str(scale), engine]
-    found = measure(command, options.limit, options.repeats)
+    if engine == OURS:
+        found = measure(command, options.limit, options.repeats)
+    else:
+        measure_warm([*command, "--brief"], options.limit, 1, PEER_CACHE)
+        found = measure_warm(command, options.limit, options.repeats, PEER_CACHE)
     store_measurement(name, scale, engine, found)
     print(label(name, scale), engine, markdown.seconds_cell(found), found.failure or "", file=sys.stderr)
 

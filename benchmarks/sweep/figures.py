@@ -26,13 +26,11 @@ def summary_figures(results: list[Result], doubtful: set[str]) -> Iterator[Figur
     yield Figure("results that break the accuracy promise", "none", _broken(results, doubtful))
     yield Figure("served without MCMC", "at least 85%", _share(len(served), len(results)))
     lead = {result.label: _lead_over_right_peers(result) for result in served}
-    yield Figure("those, against the faster peer that is right, warm", "at least 2×, median 10×", _spread(lead, 2))
-    for cache in ("cold", "warm"):
-        tall = {each.label: speed_up(each.ours, each.extras, cache) for each in _of_kind(results, "regression", 10)}
-        yield Figure(f"tall regressions against pymc-extras, {cache}", "10×", _spread(tall, 10))
-    for cache in ("cold", "warm"):
-        small = {each.label: speed_up(each.ours, each.nutpie, cache) for each in _of_kind(results, "multilevel", 1)}
-        yield Figure(f"small multilevel models against nutpie, {cache}", "5×", _spread(small, 5))
+    yield Figure("those, against the faster peer that is right", "at least 2×, median 10×", _spread(lead, 2))
+    tall = {each.label: _lead(each.ours, each.extras) for each in _of_kind(results, "regression", 10)}
+    yield Figure("tall regressions against pymc-extras", "10×", _spread(tall, 10))
+    small = {each.label: _lead(each.ours, each.nutpie) for each in _of_kind(results, "multilevel", 1)}
+    yield Figure("small multilevel models against nutpie", "5×", _spread(small, 5))
     for title, cost in [("warm time", "warm"), ("memory", "megabytes")]:
         name = f"growth of {title} with ten times the rows, over one gradient's"
         yield Figure(name, f"at most {GROWTH_ALLOWANCE}", _growth(results, cost))
@@ -52,11 +50,15 @@ def _share(count: int, total: int) -> str:
     return f"{count} of {total} ({count / total:.0%})" if total else MISSING
 
 
+def _lead(ours: Measurement, peer: Measurement) -> float | None:
+    return speed_up(ours, peer, "warm")
+
+
 def _lead_over_right_peers(result: Result) -> float | None:
     """NUTS is the standard, so it always counts as right."""
     extras_is_right = result.extras.details.get("error", inf) <= 1
     peers = [result.nutpie, result.extras] if extras_is_right else [result.nutpie]
-    return min(filter(None, (speed_up(result.ours, peer, "warm") for peer in peers)), default=None)
+    return min(filter(None, (_lead(result.ours, peer) for peer in peers)), default=None)
 
 
 def _spread(ratios: dict[str, float | None], least: float) -> str:

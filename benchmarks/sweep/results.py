@@ -10,6 +10,7 @@ from benchmarks.sweep.case import label
 from benchmarks.timing import ROOT, Measurement
 
 FOLDER = ROOT / ".cache" / "sweep"
+PEER_CACHE = str(FOLDER / "pytensor")
 ENGINES = (OURS, "pymc-extras", "nutpie")
 
 

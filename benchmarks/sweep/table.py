@@ -12,8 +12,9 @@ TITLES = [
     "Method",
     *(title for engine in ("Ours", "pymc-extras", "nutpie") for title in (f"{engine}, s", "MB", "Error")),
 ]
-LEGEND = """Seconds are cold / warm, and MB is the process's peak. Error is the worst error against a long NUTS run,
-as a share of its limit: above 1 breaks the accuracy promise. † marks a reference that failed its own diagnostics."""
+LEGEND = """Our seconds are cold / warm, and the peers' are warm. MB is the process's peak. Error is the worst
+error against a long NUTS run, as a share of its limit: above 1 breaks the accuracy promise. † marks a reference that
+failed its own diagnostics."""
 
 
 def sweep_report(results: list[Result]) -> str:

@@ -1,7 +1,7 @@
 """Adaptive importance sampling with a mixture of t distributions."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from pymc_laplace.methods.target import Fit, Integrand, Request
 MOST_DIMENSIONS = 300
 _WORK, _FEWEST_POINTS, _MOST_POINTS = 8e8, 30_000, 400_000
 _MOST_STAGES, _MOST_COMPONENTS, _MOST_FITTED = 14, 12, 4_000
-_GOOD_EFFICIENCY = 0.55
+_GOOD_EFFICIENCY, _MOST_INFLATION = 0.55, 2.5
 _ALL_ROUNDING = 1e13
 """Differences between log densities of this size are rounding error."""
 
@@ -87,11 +87,11 @@ def _score(sample: Sample) -> float:
     return sample.weights.efficiency * (1 if sample.weights.pareto_k < 0.5 or sample.weights.efficiency > 0.8 else 0.6)
 
 
-def _pooled(samples: Sequence[Sample], size: int, rng: np.random.Generator, emphasis: float = 1) -> tuple[Array, Array]:
+def _pooled(samples: Sequence[Sample], size: int, rng: np.random.Generator) -> tuple[Array, Array]:
     """Weighted points for a fit. Collapsed weights are tempered, so that the proposal moves only part of the way."""
     parts = []
     for sample in samples:
-        weights, wanted = sample.weights.values**emphasis, min(len(sample.points) / 10, 30 + 10 * size)
+        weights, wanted = sample.weights.values, min(len(sample.points) / 10, 30 + 10 * size)
         for _ in range(12):
             if weights.sum() ** 2 >= wanted * (weights**2).sum():
                 break
@@ -108,13 +108,35 @@ def weighted_sample(target: Integrand, proposal: Mixture, wanted: float, rng: np
     """A sample with `wanted` effective draws, as far as the budget reaches."""
     proposal, sample, left = adapt(target, proposal, rng, _budget(target))
     sample = _enlarged(target, proposal, sample, wanted, left, rng)
-    if sample.weights.ess < FEWEST_EFFECTIVE / 3 or resampled_check(sample.weights, 1).passed:
-        return sample
-    # The large sample has seen tails that the adaptation missed.
-    components = min(len(proposal.components) + 2, _MOST_COMPONENTS)
-    proposal = proposal.refitted(*_pooled([sample], target.size, rng, emphasis=1.3), components)
-    again = _enlarged(target, proposal, draw(target, proposal, FEWEST_EFFECTIVE, rng), wanted, left, rng)
-    return again if again.weights.ess > sample.weights.ess / 2 else sample
+    for _ in range(2):
+        if sample.weights.ess < FEWEST_EFFECTIVE / 3 or _covers_tails(sample):
+            break
+        # The large sample has seen tails that the adaptation missed.
+        components = min(len(proposal.components) + 2, _MOST_COMPONENTS)
+        proposal = proposal.refitted(*_pooled([_towards_tails(sample)], target.size, rng), components)
+        again = _enlarged(target, proposal, draw(target, proposal, FEWEST_EFFECTIVE, rng), wanted, left, rng)
+        if again.weights.ess < sample.weights.ess / 2:
+            break
+        sample = again
+    return sample
+
+
+def _squared_scores(sample: Sample) -> Array:
+    squares = np.square(sample.points - sample.weights.values @ sample.points)
+    return squares / (sample.weights.values @ squares)
+
+
+def _covers_tails(sample: Sample) -> bool:
+    """Whether the weights pass, and the draws that make up a variance do not also have unusual weights."""
+    weights, influence = sample.weights, np.square(_squared_scores(sample) - 1)
+    inflation = weights.ess * (weights.values**2 @ influence) / (weights.values @ influence)
+    return resampled_check(weights, 1).passed and inflation.max() < _MOST_INFLATION
+
+
+def _towards_tails(sample: Sample) -> Sample:
+    scores = _squared_scores(sample)
+    values = sample.weights.values**1.3 * (1 + scores.max(axis=1) / 2)
+    return replace(sample, weights=replace(sample.weights, values=values / values.sum()))
 
 
 def _enlarged(

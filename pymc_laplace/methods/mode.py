@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from pymc_laplace import progress
+from pymc_laplace import differences, progress
 from pymc_laplace.arrays import Array
 from pymc_laplace.linalg.base import Factor, Precision
 from pymc_laplace.methods.target import Smooth
@@ -68,7 +68,7 @@ def climb(target: Smooth, start: Array, tolerance: float = TOLERANCE, most_steps
         precision = target.precision(point)
         is_finite = np.isfinite(precision.diagonal())
         factor = precision.factor() if is_finite.all() else None
-        step = factor.solve(slope) if factor else _safe_step(precision, slope)
+        step = factor.solve(slope) if factor else _safe_step(precision, slope, _secant(target, point, precision))
         end, decrement = Climb(Ending.MAXIMUM, point, logp, precision, factor, step), float(slope @ step)
         better = None if factor and decrement < tolerance else _advance(target, point, logp, slope, step, factor)
         if better is None or (len(heights) > _PATIENCE and logp - heights[-_PATIENCE] < _CRAWL < 0.1 * decrement):
@@ -160,26 +160,33 @@ def _shorten(target: Smooth, point: Array, step: Array, floor: float, gain: floa
     return 0.0
 
 
-def _scales(precision: Precision) -> Array:
-    scale = np.sqrt(np.abs(precision.diagonal()))
+def _secant(target: Smooth, point: Array, precision: Precision) -> Array:
+    """A curvature from the density's own width, for each coordinate in which it is piecewise linear."""
+    curvature, linear = np.zeros(len(point)), np.flatnonzero(precision.diagonal() == 0)
+    if 0 < len(linear) <= _DENSE_SPECTRUM:
+        axes = (linear[:, None] == np.arange(len(point))).astype(float)
+        curvature[linear] = np.nan_to_num(differences.widths(target.logp, point, axes) ** -2.0, posinf=0)
+    return curvature
+
+
+def _scales(precision: Precision, ridge: Array | float = 0.0) -> Array:
+    scale = np.sqrt(np.abs(precision.diagonal()) + ridge)
     return np.where((scale > 1e-150) & (scale < np.inf), scale, 1.0)
 
 
-def _spectrum(precision: Precision) -> tuple[Array, Array]:
-    """The eigenvalues and vectors of the precision with a unit diagonal."""
-    scale = _scales(precision)
-    return np.linalg.eigh(np.nan_to_num(precision.dense() / scale / scale[:, None]))
+def _spectrum(matrix: Array, scale: Array) -> tuple[Array, Array]:
+    return np.linalg.eigh(np.nan_to_num(matrix / scale / scale[:, None]))
 
 
-def _safe_step(precision: Precision, slope: Array) -> Array:
+def _safe_step(precision: Precision, slope: Array, ridge: Array) -> Array:
     """An ascent step where the Hessian is not negative definite. At a saddle it follows the rising curvature."""
-    scale = _scales(precision)
+    scale = _scales(precision, ridge)
     if not np.isfinite(precision.diagonal()).all():
         return slope / scale**2
     if len(slope) > _DENSE_SPECTRUM:
         step = _damped(precision, scale).solve(slope)
         return step if slope @ step > _ROUNDING else step + _softest(precision) / scale
-    values, vectors = _spectrum(precision)
+    values, vectors = _spectrum(precision.dense() + np.diag(ridge), scale)
     along = vectors.T @ (slope / scale)
     step = along / np.maximum(np.abs(values), 1e-8)
     if values[0] < -1e-8 and abs(step[0]) * np.sqrt(-values[0]) < 0.5:
@@ -208,7 +215,7 @@ def _conclude(target: Smooth, end: Climb, is_stationary: bool, path: list[Array]
     """Classify the point at which a search stopped."""
     scale, stride = _scales(end.precision), end.point - path[0]
     if not is_stationary:
-        late = end.point - path[len(path) // 2]
+        late = (end.point - path[len(path) // 2]) * (_secant(target, end.point, end.precision) == 0)
         if np.abs(stride).max() > FAR and np.abs(late).max() > 1:
             return end.ended(Ending.RISING, late, late)
         return end.ended(Ending.STUCK, end.direction, end.direction * scale)
@@ -231,5 +238,5 @@ def _conclude(target: Smooth, end: Climb, is_stationary: bool, path: list[Array]
 def _flat_directions(precision: Precision) -> Array:
     if len(precision.diagonal()) > _DENSE_SPECTRUM:
         return _softest(precision)[:, None]
-    values, vectors = _spectrum(precision)
+    values, vectors = _spectrum(precision.dense(), _scales(precision))
     return vectors[:, values <= max(values[0], _FLAT)]
