@@ -77,7 +77,11 @@ def _with_other_modes(bound: BoundModel, density: Density, first: modes.Mode, rn
         variable for variable in bound.space.variables if variable.transform_name == "circular"
     )
     search = modes.Search(
-        density, first, partial(bound.prior_points, rng=rng), partial(_wrapped, periodic, first[0].point)
+        density,
+        first,
+        partial(bound.prior_points, rng=rng),
+        partial(_wrapped, periodic, first[0].point),
+        density.sketch(rng),
     )
     is_complete = search.run(rng, density.has_mixture)
     found = modes.relevant(search.modes)[0]

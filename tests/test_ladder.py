@@ -289,3 +289,13 @@ def test_fallback_nuts_says_why_and_checks_its_own_diagnostics(thin_shell, caplo
     assert result["sample_stats"]["diverging"].shape == (2, 30)
     np.testing.assert_allclose(np.linalg.norm(draws_of(result, "x"), axis=1), 3, atol=0.1)
     assert np.isfinite(laplace["log_evidence"]) or laplace.attrs["evidence_note"]
+
+
+def test_tall_data_keep_a_mode_that_only_a_search_finds():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=40_000)
+    y = rng.normal(4 * x)
+    with pm.Model():
+        pm.Normal("y", pm.Normal("root", 0.2) ** 2 * x, 1, observed=y)
+        result = fit()
+    assert (draws_of(result, "root") > 0).mean() == pytest.approx(special.expit(N(2, 0.2) - N(-2, 0.2)), abs=0.03)

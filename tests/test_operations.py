@@ -61,6 +61,8 @@ OPERATIONS = {
     "median": lambda x: pt.median(x, axis=1),
     "norms": lambda x: pt.linalg.norm(x, axis=0) + pt.linalg.norm(x[0], 1),
     "log softmax": lambda x: pt.special.log_softmax(x, axis=0) + pt.special.softmax(x, axis=None),
+    "sums of a softmax": lambda x: x * (p := pt.special.softmax(x, axis=0)).sum(axis=0) + p.sum(axis=1)[:, None],
+    "complements": lambda x: pt.log1mexp(pt.log1mexp(-pt.exp(x))) + pt.gammaincc(1, pt.exp(x)),
     "log sums": lambda x: pt.logaddexp(x[0], x[1]) + pm.math.logsumexp(x, axis=0) + pt.log1mexp(-(x[2] ** 2)),
     "logic": lambda x: x * ((x > 0) & ~(x > 1) | (x < -1)) + (x > 0).all(axis=0) + (x > 0).any() + (x > 0).sum(),
     "sums of booleans": lambda x: x * (1 * (x > 0) + (x > -1)) + (x > 0) @ np.ones((4, 1)),

@@ -12,8 +12,12 @@ from pymc_laplace.density.space import Function, Space
 from pymc_laplace.linalg.base import Precision
 from pymc_laplace.linalg.layout import Layout, choose_layout
 from pymc_laplace.tape.convexity import is_concave
+from pymc_laplace.tape.elementwise import is_check, multiply
 from pymc_laplace.tape.gradient import NoDerivativeError, gradient
 from pymc_laplace.tape.node import Node, ancestors
+from pymc_laplace.tape.slicing import RowSlicer
+
+_FEWEST_ROWS, _ROWS_PER_PARAMETER = 2_000, 60
 
 
 class Density:
@@ -67,6 +71,14 @@ class Density:
         """Whether rows of data pass through a log-sum-exp."""
         return any(node.kind == "frozen" and node.size > 2 for node in ancestors([self._total]))
 
+    def sketch(self, rng: np.random.Generator) -> "Density | None":
+        """On tall data, the density from a sample of the rows, scaled up; None where that would save little."""
+        kept = max(_FEWEST_ROWS, _ROWS_PER_PARAMETER * self.size)
+        if not any(term.ndim and term.shape[-1] > 4 * kept for term in self.terms):
+            return None
+        sketch = Density(self.space, [_thinned(term, kept, rng) for term in self.terms])
+        return sketch if sketch.cost < self.cost / 3 else None
+
     @cached_property
     def _constrain(self) -> Function:
         return Function(self.space, self._constrained)
@@ -98,6 +110,15 @@ class Density:
         rows, cols = dense_places(self.space.coordinates(self.space.behind(hessian.remaining)))
         layout = choose_layout(self.size, hessian.extra, np.append(hessian.rows, rows), np.append(hessian.cols, cols))
         return hessian, Density(self.space, hessian.remaining) if hessian.remaining else None, layout
+
+
+def _thinned(term: Node, kept: int, rng: np.random.Generator) -> Node:
+    if not term.ndim or term.shape[-1] <= kept:
+        return term
+    while is_check(term) and term.args[1].shape == term.shape:  # a check would still read every row
+        term = term.args[1]
+    rows = np.sort(rng.choice(term.shape[-1], kept, replace=False))
+    return multiply(term.shape[-1] / kept, RowSlicer(rows)(term))
 
 
 def impossible_if_nan(logp: Array) -> Array:

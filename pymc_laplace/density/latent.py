@@ -76,10 +76,19 @@ def is_multilevel(bound: BoundModel) -> bool:
     if len(variables) < 2:
         return False
     groups = [variable for variable in variables if variable.size >= _SMALLEST_GROUP]
-    priors = [bound.terms[variable.rv] for variable in groups] + [bound.terms[p] for p in bound.model.potentials]
-    for behind in (bound.space.behind([prior]) for prior in priors):
-        if len(behind) > 1 and any(variable in groups for variable in behind):
+    has_free_prior = any(len(bound.space.behind([bound.terms[variable.rv]])) > 1 for variable in groups)
+    return has_free_prior or _has_gaussian_potential(bound, groups) or _is_scaled(bound, groups)
+
+
+def _has_gaussian_potential(bound: BoundModel, groups: list[Variable]) -> bool:
+    for term in (bound.terms[potential] for potential in bound.model.potentials):
+        behind, ordered = bound.space.behind([term]), ancestors([term])
+        if len(behind) > 1 and any(degrees(ordered, [group.node]).get(term) == 2 for group in groups):
             return True
+    return False
+
+
+def _is_scaled(bound: BoundModel, groups: list[Variable]) -> bool:
     ordered = ancestors(bound.terms.values())
     varying = dependents(ordered, bound.space.nodes)
     raw = {variable.node for variable in groups if not variable.transform or variable.size > MOST_HYPERPARAMETERS}

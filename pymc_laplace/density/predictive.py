@@ -16,9 +16,8 @@ from pymc_laplace.arrays import Array
 from pymc_laplace.density.graphs import ModelGraphs
 from pymc_laplace.errors import quoted
 from pymc_laplace.tape.degree import degree_of
-from pymc_laplace.tape.elementwise import is_elementwise
 from pymc_laplace.tape.lower import lower_any
-from pymc_laplace.tape.node import Node, ancestors, constant, dependents, placeholder
+from pymc_laplace.tape.node import Node, ancestors, constant, dependents, is_elementwise, placeholder
 from pymc_laplace.tape.opaque import flip, from_pytensor
 from pymc_laplace.tape.program import Program
 

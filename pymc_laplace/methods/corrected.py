@@ -87,7 +87,7 @@ def gaussian_fit(target: Target, found: Probe, request: Request, refine: bool = 
         if weighed >= _FEWEST_WEIGHED and (smoothed(ratios).efficiency > 0.7 or target.size < _FEWEST_FOR_GRADIENTS):
             check = _check_with_tails(target, gaussian, points[:weighed], logp, logq[:weighed], rng)
     if check is None or (not check.passed and target.size > 50):
-        found = stein.settle(target, found, rng)
+        found = stein.settle(target, found, rng, refine)
         check = _check_by_gradients(found, ratios)
     check = replace(check, ess=request.count)
 

@@ -16,11 +16,18 @@ def from_ratios(log_ratios: Array, paired: bool = False) -> Estimate:
     """Their mean; or, where a few ratios dominate it, the mean of a log-normal fitted to them."""
     weights, count = smoothed(log_ratios), len(log_ratios) / (1 + paired)
     if weights.ess > 100 or weights.efficiency > 0.4 or not np.isfinite(log_ratios).all():
-        return Estimate(weights.log_mean.value, weights.log_mean.se * np.sqrt(1 + paired))
+        return _from_pairs(log_ratios) if paired else weights.log_mean
     centred = log_ratios - log_ratios.mean()
     variance, third = float((centred**2).mean()), float((centred**3).mean())
     se = np.sqrt(variance / count + variance**2 / (2 * count) + (third / 6) ** 2 + (variance / 20) ** 2)
     return Estimate(float(log_ratios.mean()) + variance / 2, float(se))
+
+
+def _from_pairs(log_ratios: Array) -> Estimate:
+    """Skewness cancels within an antithetic pair. So few pairs' spread is itself uncertain, which widens the error."""
+    means = np.logaddexp(log_ratios[::2], log_ratios[1::2]) - np.log(2)
+    estimate = smoothed(means).log_mean
+    return Estimate(estimate.value, estimate.se * (1 + 5 / len(means)))
 
 
 def refined(log_ratios: Array, paired: bool, more: Callable[[int], Array], cost: float) -> Estimate:

@@ -108,17 +108,14 @@ def weighted_sample(target: Integrand, proposal: Mixture, wanted: float, rng: np
     """A sample with `wanted` effective draws, as far as the budget reaches."""
     proposal, sample, left = adapt(target, proposal, rng, _budget(target))
     sample = _enlarged(target, proposal, sample, wanted, left, rng)
-    for _ in range(2):
-        if sample.weights.ess < FEWEST_EFFECTIVE / 3 or _covers_tails(sample):
-            break
-        # The large sample has seen tails that the adaptation missed.
-        components = min(len(proposal.components) + 2, _MOST_COMPONENTS)
-        proposal = proposal.refitted(*_pooled([_towards_tails(sample)], target.size, rng), components)
-        again = _enlarged(target, proposal, draw(target, proposal, FEWEST_EFFECTIVE, rng), wanted, left, rng)
-        if again.weights.ess < sample.weights.ess / 2:
-            break
-        sample = again
-    return sample
+    if sample.weights.ess < FEWEST_EFFECTIVE / 3 or _tail_risk(sample) < _MOST_INFLATION:
+        return sample
+    # The large sample has seen tails that the adaptation missed. The old proposal stays, in case the new one overfits.
+    components = min(len(proposal.components) + 2, _MOST_COMPONENTS)
+    refitted = proposal.refitted(*_pooled([_towards_tails(sample)], target.size, rng), components)
+    proposal = Mixture(proposal.components + refitted.components)
+    again = _enlarged(target, proposal, draw(target, proposal, FEWEST_EFFECTIVE, rng), wanted, left, rng)
+    return again if _tail_risk(again) < _tail_risk(sample) else sample
 
 
 def _squared_scores(sample: Sample) -> Array:
@@ -126,11 +123,11 @@ def _squared_scores(sample: Sample) -> Array:
     return squares / (sample.weights.values @ squares)
 
 
-def _covers_tails(sample: Sample) -> bool:
-    """Whether the weights pass, and the draws that make up a variance do not also have unusual weights."""
+def _tail_risk(sample: Sample) -> float:
+    """How far large weights in a tail inflate the noise of a variance; infinite if the weights fail their check."""
     weights, influence = sample.weights, np.square(_squared_scores(sample) - 1)
     inflation = weights.ess * (weights.values**2 @ influence) / (weights.values @ influence)
-    return resampled_check(weights, 1).passed and inflation.max() < _MOST_INFLATION
+    return float(inflation.max()) if resampled_check(weights, 1).passed else np.inf
 
 
 def _towards_tails(sample: Sample) -> Sample:

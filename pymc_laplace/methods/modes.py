@@ -19,12 +19,20 @@ _HOPELESS = 30.0
 
 
 class Search:
-    """`prior` gives a number of prior draws, and `wrap` maps periodic copies of a point onto one."""
+    """`prior` gives a number of prior draws, and `wrap` maps periodic copies of a point onto one.
+
+    Only the starts that do not lead back to the first mode on the `sketch` climb the target itself.
+    """
 
     def __init__(
-        self, target: Target, first: Mode, prior: Callable[[int], Array], wrap: Callable[[Array], Array] = np.asarray
+        self,
+        target: Target,
+        first: Mode,
+        prior: Callable[[int], Array],
+        wrap: Callable[[Array], Array] = np.asarray,
+        sketch: Target | None = None,
     ) -> None:
-        self._target, self._prior, self._wrap = target, prior, wrap
+        self._target, self._prior, self._wrap, self._sketch = target, prior, wrap, sketch
         self.modes, self._hits = [first], [1]
 
     def run(self, rng: np.random.Generator, has_twins: bool = False) -> bool:
@@ -42,7 +50,12 @@ class Search:
 
     def send(self, count: int, rng: np.random.Generator) -> None:
         (peak, gaussian), polished = self.modes[0], 0
-        points, logp, is_moving = ascend(self._target, gaussian, self._starts(count, rng))
+        starts = self._starts(count, rng)
+        is_home = self._lead_home(starts)
+        self._hits[0] += int(is_home.sum())
+        if is_home.all():
+            return
+        points, logp, is_moving = ascend(self._target, gaussian, starts[~is_home])
         is_hopeful = (logp > peak.logp - _HOPELESS - self._target.size) | (points == gaussian.mean).all(axis=1)
         is_hopeful[np.argsort(np.where(is_moving, -logp, np.inf))[_MOST_UNSETTLED : is_moving.sum()]] = False
         for point in self._wrap(points[is_hopeful][np.argsort(-logp[is_hopeful])]):
@@ -53,6 +66,11 @@ class Search:
             elif polished < _MOST_POLISHED:
                 polished += 1
                 self._add(climb(self._target, point, most_steps=40))
+
+    def _lead_home(self, starts: Array) -> Array:
+        if self._sketch and (home := climb(self._sketch, self.modes[0][0].point, 1e-3, most_steps=10)).is_maximum:
+            return (ascend(self._sketch, at_mode(home), starts)[0] == home.point).all(axis=1)
+        return np.zeros(len(starts), bool)
 
     def _starts(self, count: int, rng: np.random.Generator) -> Array:
         """Prior draws, sign changes of the first mode, and draws far out from its Gaussian."""

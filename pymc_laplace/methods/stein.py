@@ -130,9 +130,10 @@ def curving(target: Target, centre: Array, points: Array) -> float:
     return float(np.nan_to_num(ratios, posinf=0).max(initial=0))
 
 
-def settle(target: Target, found: Probe, rng: np.random.Generator) -> Probe:
+def settle(target: Target, found: Probe, rng: np.random.Generator, is_thorough: bool) -> Probe:
     """Add draws while the verdict is open and the budget lasts."""
-    while found.is_open() and 2 * found.pairs <= affordable_pairs(target):
+    most = affordable_pairs(target) if is_thorough else _MOST_WORK / (60 * target.cost)
+    while found.is_open() and 2 * found.pairs <= min(most, affordable_pairs(target)):
         more = probe(target, found.gaussian, antithetic(found.pairs, target.size, rng))
         noise, slopes = np.vstack([found.noise, more.noise]), np.vstack([found.slopes, more.slopes])
         found = replace(found, noise=noise, slopes=slopes, log_ratios=np.append(found.log_ratios, more.log_ratios))

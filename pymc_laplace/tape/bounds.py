@@ -28,11 +28,28 @@ def bounds(node: Node, depth: int = 8) -> Interval:
         return _of_constant(node)
     if node.kind in _FIXED:
         return _FIXED[node.kind]
+    if softmax_axes(node):
+        return TINY, 1.0
     if depth == 0 or not (
         node.kind in MOVES or node.kind in ("Add", "Sub", "Neg", "Mul", "Exp", "Softplus", "Reciprocal")
     ):
         return UNKNOWN
     return _combine(node.kind, [bounds(arg, depth - 1) for arg in node.args])
+
+
+def softmax_axes(node: Node) -> tuple[int, ...]:
+    """The axes along which exp(x - logsumexp(x)) adds up to 1; none for any other node."""
+    if node.kind != "Exp" or node.args[0].kind != "Sub":
+        return ()
+    x, normaliser = node.args[0].args
+    peak = peak_behind(normaliser)
+    return peak.data if peak and peak.args[0] is x else ()
+
+
+def peak_behind(node: Node) -> Node | None:
+    """If `node` is a log-sum-exp along axes, the maximum of its operand along them."""
+    is_offset = node.kind == "Add" and node.args[0].kind == "frozen" and node.args[0].args[0].kind == "peak"
+    return node.args[0].args[0] if is_offset else None
 
 
 def _of_constant(node: Node) -> Interval:

@@ -5,7 +5,7 @@ from enum import Flag
 from functools import reduce
 from operator import and_
 
-from pymc_laplace.tape.bounds import bounds
+from pymc_laplace.tape.bounds import bounds, peak_behind
 from pymc_laplace.tape.elementwise import is_check
 from pymc_laplace.tape.moves import MOVES
 from pymc_laplace.tape.node import Node, ancestors, dependents
@@ -39,12 +39,8 @@ def is_concave(output: Node, inputs: Sequence[Node]) -> bool:
 
 def _curvature(node: Node, known: dict[Node, Curvature]) -> Curvature:
     args = [known.get(arg, Curvature.AFFINE) for arg in node.args]
-    if node.kind == "Add" and node.args[0].kind == "frozen":  # log-sum-exp, whose operand lies behind its peak
-        return (
-            Curvature.CONVEX & known[node.args[0].args[0].args[0]]
-            if node.args[0].args[0].kind == "peak"
-            else Curvature.UNKNOWN
-        )
+    if peak := peak_behind(node):
+        return Curvature.CONVEX & known[peak.args[0]]
     if node.kind in _PRESERVING or (node.kind == "Switch" and node.args[0] not in known):
         return reduce(and_, args)
     if node.kind in ("Neg", "Sub"):

@@ -10,7 +10,7 @@ import pytensor.scalar as ps
 from pymc_laplace.tape.bounds import bounds, decide
 from pymc_laplace.tape.kernels import kernel_of
 from pymc_laplace.tape.moves import MOVES, broadcast, gather, origins, pad
-from pymc_laplace.tape.node import Node, compact, constant, operation
+from pymc_laplace.tape.node import Node, compact, constant, is_elementwise, operation
 
 type Operand = Node | float
 
@@ -20,10 +20,6 @@ PARAMETER_CHECK = ps.Switch()
 _PREDICATES = COMPARISONS | {"IsNan", "IsInf"}
 _INTEGER_OPS = frozenset({"AND", "OR", "XOR", "Invert"})
 _COSTLY = frozenset({"GammaLn", "Psi", "TriGamma"})
-
-
-def is_elementwise(node: Node) -> bool:
-    return node.kind[0].isupper()
 
 
 def is_check(node: Node) -> bool:
@@ -189,6 +185,8 @@ def _negate(x: Node) -> Node | None:
 def _power(base: Node, exponent: Node) -> Node | None:
     if exponent.uniform in (0, 1):
         return base if exponent.uniform else constant(1.0)
+    if base.is_constant and bounds(base)[0] > 0 and np.isfinite(base.value).all():
+        return exp(multiply(log(base), exponent))
     if exponent.uniform in (-0.5, -1, -2):
         return apply(ps.reciprocal, apply(ps.pow, base, negate(exponent)))
     return apply(ps.sqr, base) if exponent.uniform == 2 else apply(ps.sqrt, base) if exponent.uniform == 0.5 else None
@@ -291,6 +289,8 @@ _RULES: dict[str, Callable[..., Node | None]] = {
     "Reciprocal": _reciprocal,
     "Log": _log,
     "Log1p": _log1p,
+    "Log1mexp": lambda x: x.args[0] if x.kind == "Log1mexp" else None,
+    "GammaIncC": lambda shape, x: exp(negate(x)) if shape.uniform == 1 else None,
     "Switch": _switch,
     "AND": _logical(True),
     "OR": _logical(False),

@@ -9,10 +9,10 @@ import numpy as np
 from pytensor.gradient import pullback
 from pytensor.graph.basic import Apply, Constant
 
-from pymc_laplace.tape.elementwise import add, is_elementwise, multiply
+from pymc_laplace.tape.elementwise import add, multiply
 from pymc_laplace.tape.lower import lower_any
 from pymc_laplace.tape.moves import broadcast, origins, reshape, scatter, sparse_map, transpose
-from pymc_laplace.tape.node import Node, ancestors, dependents, full
+from pymc_laplace.tape.node import Node, ancestors, dependents, full, is_elementwise
 from pymc_laplace.tape.partials import NO_DERIVATIVE, partial
 from pymc_laplace.tape.reductions import cumulative_sum, matmul_adjoint, sum_to
 

@@ -15,10 +15,10 @@ import numpy as np
 from pymc_laplace.arrays import Array, Shape
 from pymc_laplace.linalg.gram import Gram
 from pymc_laplace.tape.blocks import Block, consolidated
-from pymc_laplace.tape.elementwise import add, is_elementwise, multiply
+from pymc_laplace.tape.elementwise import add, multiply
 from pymc_laplace.tape.gradient import adjoints
 from pymc_laplace.tape.moves import broadcast, reshape
-from pymc_laplace.tape.node import Node, ancestors, dependents, operation
+from pymc_laplace.tape.node import Node, ancestors, dependents, is_elementwise, operation
 from pymc_laplace.tape.partials import partial
 from pymc_laplace.tape.reductions import sum_to
 from pymc_laplace.tape.tangents import Bundle, Tangent, Tangents, product_shapes, reshaped

@@ -49,8 +49,17 @@ class Node:
         return None
 
     @cached_property
+    def packed(self) -> Array:
+        """A constant's data in the order that suits elementwise work."""
+        return self.data if 0 in self.value.strides else np.ascontiguousarray(self.data)
+
+    @cached_property
     def key(self) -> Hashable:
         return (self.uniform, self.shape, self.dtype.kind) if self.uniform is not None else self.serial
+
+
+def is_elementwise(node: Node) -> bool:
+    return node.kind[0].isupper()
 
 
 def compact(array: Array) -> Array:

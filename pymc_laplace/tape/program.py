@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pymc_laplace.arrays import Array
-from pymc_laplace.tape.node import Node, ancestors, compact, dependents
+from pymc_laplace.tape.node import Node, ancestors, compact, dependents, is_elementwise
 
 CACHED_ELEMENTS = 2**16
 """Batches are cut so that the largest intermediate array has about this many elements."""
@@ -35,7 +35,8 @@ class Program:
             raise AssertionError("an output depends on an input that the program is not given")
         slots = given | {node: len(inputs) + slot for slot, node in enumerate(needed)}
         self._nodes = [node for node in needed if node.kernel]
-        self._stored = [None if node.kernel else node.data for node in needed]
+        operands = {arg for node in self._nodes if is_elementwise(node) for arg in node.args}
+        self._stored = [None if node.kernel else node.packed if node in operands else node.data for node in needed]
         self._outputs = [slots[node] for node in outputs]
         last_use = {arg: node for node in self._nodes for arg in node.args}
         for node in outputs:

@@ -8,7 +8,7 @@ import pytensor.scalar as ps
 from scipy import sparse
 
 from pymc_laplace.arrays import Array, Shape
-from pymc_laplace.tape.bounds import bounds
+from pymc_laplace.tape.bounds import bounds, softmax_axes
 from pymc_laplace.tape.elementwise import add, apply, cast, exp, log, multiply, negate, subtract, switch
 from pymc_laplace.tape.moves import broadcast, pad, reduce_axes, reshape, sparse_map, swap_last
 from pymc_laplace.tape.node import Node, full, operation
@@ -24,6 +24,8 @@ def sum_axes(x: Node, axes: Sequence[int]) -> Node:
     if x.kind == "broadcast":
         repeats = math.prod(x.shape[axis] for axis in axes if x.args[0].shape[axis] == 1)
         return broadcast(multiply(repeats, sum_axes(x.args[0], axes)), shape)
+    if axes and softmax_axes(x) == tuple(sorted(axes)):
+        return full(shape, 1.0)
     if x.kind == "Neg":
         return negate(sum_axes(x.args[0], axes))
     if x.kind == "Mul" and x.ndim == 2 and list(axes) == [0] and x.args[0].is_constant:

@@ -8,7 +8,7 @@ import pytensor.scalar as ps
 
 from pymc_laplace.arrays import Array
 from pymc_laplace.tape.degree import degree_of
-from pymc_laplace.tape.elementwise import add, apply, cast, is_check, is_elementwise, multiply, negate, switch
+from pymc_laplace.tape.elementwise import add, apply, cast, is_check, multiply, negate, switch
 from pymc_laplace.tape.moves import (
     MOVES,
     SHORT_AXIS,
@@ -20,7 +20,7 @@ from pymc_laplace.tape.moves import (
     reshape,
     slices_along,
 )
-from pymc_laplace.tape.node import Node, ancestors, constant, placeholder
+from pymc_laplace.tape.node import Node, ancestors, constant, is_elementwise, placeholder
 from pymc_laplace.tape.reductions import frozen
 
 MOST_PREDICTORS = 3

@@ -4,10 +4,10 @@ from collections.abc import Collection
 
 import numpy as np
 
-from pymc_laplace.arrays import Array
-from pymc_laplace.tape.elementwise import apply, cast, is_elementwise
-from pymc_laplace.tape.moves import broadcast, element_ids, gather, reduce_axes, reshape, sparse_map, transpose
-from pymc_laplace.tape.node import Node, constant
+from pymc_laplace.arrays import Array, Shape
+from pymc_laplace.tape.elementwise import apply, cast
+from pymc_laplace.tape.moves import broadcast, element_ids, gather, origins, reduce_axes, reshape, sparse_map, transpose
+from pymc_laplace.tape.node import Node, constant, is_elementwise
 from pymc_laplace.tape.reductions import frozen, matmul
 
 
@@ -42,6 +42,8 @@ class RowSlicer:
         if is_elementwise(node):
             return apply(node.data, *(self(arg, axis) for arg in node.args))
         match node.kind:
+            case "gather" if axis == node.ndim - 1:
+                return self._slice_gather(node, shape)
             case "gather":
                 return gather(node.args, self._pick(node.data, axis))
             case "broadcast":
@@ -62,6 +64,19 @@ class RowSlicer:
                 return cast(self(node.args[0], axis), node.dtype)
         ids = self._pick(element_ids(node.shape), axis)
         return sparse_map(node.data[ids.ravel()], node.args[0], shape) if node.kind == "sparse" else gather([node], ids)
+
+    def _slice_gather(self, node: Node, shape: Shape) -> Node:
+        """A source from which each row takes only its own elements is sliced too."""
+        length, sources, index = node.shape[-1], list[Node](), np.zeros(shape, int)
+        rows = self._pick(np.arange(length), 0)
+        for source, origin in zip(node.args, origins(node), strict=True):
+            picked = self.pick(origin)
+            is_used = picked >= 0
+            if source.shape[-1:] == (length,) and (picked % length == rows)[is_used].all():
+                source, picked = self(source), picked // length * len(rows) + np.arange(len(rows))
+            index[is_used] = sum(earlier.size for earlier in sources) + picked[is_used]
+            sources.append(source)
+        return gather(sources, index)
 
 
 def _same_axis(node: Node, axis: int) -> int | None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from pymc_laplace.arrays import Array, Shape
 from pymc_laplace.tape.blocks import Block, compact_origin, merged, realign, slim
-from pymc_laplace.tape.elementwise import add, is_elementwise, multiply
+from pymc_laplace.tape.elementwise import add, multiply
 from pymc_laplace.tape.moves import (
     MOVES,
     broadcast,
@@ -19,7 +19,7 @@ from pymc_laplace.tape.moves import (
     slices_along,
     without_units,
 )
-from pymc_laplace.tape.node import Node, ancestors, constant, dependents, full
+from pymc_laplace.tape.node import Node, ancestors, constant, dependents, full, is_elementwise
 from pymc_laplace.tape.partials import partial
 from pymc_laplace.tape.reductions import matmul, sum_axes
 
