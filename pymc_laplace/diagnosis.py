@@ -102,6 +102,18 @@ def _is_level_below(logp: Callable[[Array], Array], point: Array, axis: int | np
     return bool(abs(values[0] - values[1]) < 0.01)
 
 
+def may_be_funnel(bound: BoundModel, start: Array, end: Climb) -> bool:
+    """Whether a density that rose without bound on the way to `end` could still be integrable."""
+    prior = [bound.density.logp(point[None])[0] - bound.log_likelihood(point) for point in (start, end.point)]
+    return (
+        prior[1] > prior[0] + 1
+        or any(len(bound.space.behind([bound.terms[variable.rv]])) > 1 for variable in bound.space.variables)
+        or bool(bound.model.potentials)
+        or bound.space.size >= bound.observation_count
+        or bound.density.has_mixture
+    )
+
+
 def unbounded(bound: BoundModel, coordinates: Array) -> LaplaceError:
     return LaplaceError(
         f"The posterior is improper: the density grows without bound as {named(bound, coordinates)} run to a limit, "

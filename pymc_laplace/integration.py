@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -31,26 +30,22 @@ def integrate_out(
     progress.stage("Finding the hyperparameters' mode")
     model = _split(bound, options)
     require_draws(request.count, density.size if request.with_logp else len(wanted))
-    integrate = Integrator(model, start[model.latent_index])
-    _require_even_weights(integrate, start[model.hyper_index], start[model.latent_index], 20, request)
-    peak = _peak(bound, model, integrate, start[model.hyper_index])
+    integrate, hyper = Integrator(model, start[model.latent_index]), model.chart.from_model(start[model.hyper_index])
+    _require_even_weights(integrate, hyper, start[model.latent_index], 20, request)
+    peak = _peak(bound, model, integrate, hyper)
     _require_even_weights(integrate, peak.centre, peak.top.mean, 2.5, request)
 
-    def prior(index: Array, count: int) -> Array:
-        return bound.prior_points(count, request.rng)[:, index]
+    def latent_prior(count: int) -> Array:
+        return bound.prior_points(count, request.rng)[:, model.latent_index]
 
-    if not model.is_log_concave and _has_other_latent_modes(
-        density, integrate, peak, partial(prior, model.latent_index), request.rng
-    ):
+    def hyper_prior(count: int) -> Array:
+        return model.chart.from_model(bound.prior_points(count, request.rng)[:, model.hyper_index])
+
+    if not model.is_log_concave and _has_other_latent_modes(density, integrate, peak, latent_prior, request.rng):
         raise Unsuited("the latent block has several modes")
     try:
         fit = nested_fit(
-            density,
-            integrate,
-            peak,
-            partial(prior, model.hyper_index),
-            request,
-            None if len(wanted) == density.size else wanted,
+            density, integrate, peak, hyper_prior, request, None if len(wanted) == density.size else wanted
         )
     except np.linalg.LinAlgError as error:
         raise Unsuited("the hyperparameters' density could not be interpolated") from error
@@ -99,8 +94,10 @@ def _peak(bound: BoundModel, model: SplitModel, integrate: Integrator, start: Ar
         return np.array([node.logp if node else -np.inf for node in map(integrate, points)])
 
     diagnosis.refuse_open_tails(bound, logp, peak.centre, np.linalg.norm(peak.root, axis=1), model.hyper_index)
-    if len(collapsed := np.flatnonzero(model.is_scale & (peak.centre < start - 28) & (peak.drift is not None))):
-        raise diagnosis.unbounded(bound, model.hyper_index[collapsed])
+    if peak.drift is not None and (has_collapsed := model.is_scale & (peak.centre < start - 28)).any():
+        if np.diff(model.hyper_prior(np.array([start, peak.centre])))[0] > -10:
+            raise Unsuited("the hyperparameters' own prior is a funnel")
+        raise diagnosis.unbounded(bound, model.hyper_index[has_collapsed])
     return peak
 
 

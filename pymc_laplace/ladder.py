@@ -77,22 +77,11 @@ class Ladder:
     @cached_property
     def survey(self) -> Survey:
         found = survey(self.bound, self.density, self.start, self.rng, thorough=self.options.method != "gaussian")
-        if found.peak.ending is Ending.RISING and not self._has_hierarchy():
+        if found.peak.ending is Ending.RISING and not diagnosis.may_be_funnel(self.bound, self.start, found.peak):
             raise diagnosis.unbounded(self.bound, found.peak.involved)
         if len(found.shares) > 1 or found.copies > 1:
             logger.info(found.note)
         return found
-
-    def _has_hierarchy(self) -> bool:
-        """Whether a density without bound could be a funnel, and so still be integrable."""
-        bound = self.bound
-        is_coupled = any(len(bound.space.behind([bound.terms[v.rv]])) > 1 for v in bound.space.variables)
-        return (
-            is_coupled
-            or bool(bound.model.potentials)
-            or bound.space.size >= bound.observation_count
-            or self.density.has_mixture
-        )
 
     def _attempts(self) -> Iterator[Fit]:
         for rung in self._rungs():

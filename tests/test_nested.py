@@ -8,6 +8,7 @@ import pytensor.tensor as pt
 import pytest
 from scipy import special, stats
 
+from pymc_laplace import LaplaceError
 from pymc_laplace.linalg.ldl import LdlFactor
 from pymc_laplace.linalg.schur import SchurFactor
 from pymc_laplace.linalg.sparse import LowRankFactor
@@ -361,3 +362,31 @@ def test_twelve_hyperparameters():
     ]
     assert_moments(draws_of(result, "tau"), *np.transpose([grid.moments(grid.mesh[0]) for grid in grids]))
     assert_evidence(result, sum(grid.log_evidence for grid in grids))
+
+
+def test_correlated_effects_whose_scales_may_be_zero():
+    """With data that say nothing, the posterior is the prior, whose packed Cholesky factor is a funnel."""
+    with pm.Model():
+        chol = pm.LKJCholeskyCov("chol", n=3, eta=2, sd_dist=pm.HalfNormal.dist(1, shape=3))[0]
+        pm.Normal("y", (pm.Normal("z", shape=(10, 3)) @ chol.T)[np.arange(100) % 10], 1e3, observed=np.zeros((100, 3)))
+        result = fit()
+        with pytest.raises(LaplaceError, match="no joint mode"):
+            fit(method="gaussian")
+    assert result["laplace"].attrs["method"] == "nested"
+    assert_moments(draws_of(result, "chol_stds"), stats.halfnorm.mean(), stats.halfnorm.std())
+    assert_moments(draws_of(result, "chol_corr")[:, [0, 0, 1], [1, 2, 2]], 0, np.sqrt(1 / 6))
+    assert_evidence(result, 300 * stats.norm.logpdf(0, 0, 1e3))
+
+
+def test_many_factors_with_few_levels():
+    """Balanced and separate, so each scale's posterior is one-dimensional."""
+    y = np.random.default_rng(0).normal(0, 2, (5, 9))
+    with pm.Model():
+        pm.Normal("y", pm.Normal("z", shape=y.shape) * pm.HalfNormal("sd", 3, shape=9), 0.1, observed=y)
+        result = fit()
+    for column, draws in zip(y.T, draws_of(result, "sd").T, strict=True):
+        grid = Grid(
+            lambda sd, y=column: stats.norm.logpdf(y[:, None], 0, np.hypot(sd, 0.1)).sum(axis=0) - sd**2 / 18,
+            midpoints(0, 20),
+        )
+        assert_moments(draws, *grid.moments(grid.mesh[0]))

@@ -8,6 +8,7 @@ import numpy as np
 
 from pymc_laplace.arrays import Array
 from pymc_laplace.density.bound import BoundModel
+from pymc_laplace.density.chart import Chart
 from pymc_laplace.density.density import impossible_if_nan
 from pymc_laplace.density.hessian import Hessian, sum_of
 from pymc_laplace.density.space import Function, Space, Variable, flatten
@@ -43,13 +44,17 @@ class Site:
 
 
 class SplitModel:
-    """Terms that are neither quadratic in the latent block nor sites make `is_gaussian_beside_sites` false."""
+    """Terms that are neither quadratic in the latent block nor sites make `is_gaussian_beside_sites` false.
+
+    Its methods take the hyperparameters in the coordinates of `chart`.
+    """
 
     def __init__(self, bound: BoundModel, latent: Sequence[Variable]) -> None:
         self.latent = Space(latent)
         self.hyper = Space(variable for variable in bound.space.variables if variable not in latent)
         self.latent_index, self.hyper_index = (bound.space.coordinates(s.variables) for s in (self.latent, self.hyper))
-        self.is_scale = np.concatenate([np.zeros(0, bool), *map(_is_scale, self.hyper.variables)])
+        self.chart = Chart(self.hyper)
+        self.is_scale = self.chart.is_scale
         self._terms = list(bound.terms.values())
         known = degrees(ancestors(self._terms), self.latent.nodes)
         tangents = Tangents(self._terms, self.latent.nodes)
@@ -92,10 +97,10 @@ class SplitModel:
         self.cost *= 1 if self.is_gaussian_beside_sites else 8  # each node then needs a search for the mode
 
     def hyper_prior(self, points: Array) -> Array:
-        return impossible_if_nan(self._prior(points)[0])
+        return impossible_if_nan(self._prior(self.chart.to_model(points))[0] + self.chart.log_jacobian(points))
 
     def given(self, hyper: Array) -> "Conditional":
-        return Conditional(self, hyper)
+        return Conditional(self, self.chart.to_model(hyper))
 
     @cached_property
     def is_log_concave(self) -> bool:
@@ -105,14 +110,6 @@ class SplitModel:
     def _are_sites_concave(self) -> bool:
         known = degrees(ancestors(self._terms), self.latent.nodes)
         return all(known.get(term, 0) <= 2 or is_concave(term, self.latent.nodes) for term in self._terms)
-
-
-def _is_scale(variable: Variable) -> Array:
-    """Which of the variable's coordinates are logarithms of a scale."""
-    name = variable.transform_name
-    if name == "cholesky-cov-packed":
-        return np.isin(np.arange(variable.size), np.cumsum(np.arange(1, variable.size + 1)) - 1)
-    return np.full(variable.size, name == "log")
 
 
 class Conditional:

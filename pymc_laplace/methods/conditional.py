@@ -35,12 +35,21 @@ class Conditional(Protocol):
     def covariances(self, factor: Factor) -> list[Array]: ...
 
 
+class Chart(Protocol):
+    def to_model(self, points: Array) -> Array: ...
+
+    def log_jacobian(self, points: Array) -> Array: ...
+
+
 class Split(Protocol):
     latent_index: Array
     hyper_index: Array
     is_scale: Array
     is_gaussian_beside_sites: bool
     cost: float
+
+    @property
+    def chart(self) -> Chart: ...
 
     def hyper_prior(self, points: Array) -> Array: ...
 

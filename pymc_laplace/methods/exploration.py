@@ -16,10 +16,10 @@ from pymc_laplace.methods.inner import Integrator, Node
 from pymc_laplace.methods.outer import Peak
 from pymc_laplace.methods.proposal import Component, Mixture, usual_degrees
 from pymc_laplace.methods.psis import smoothed
-from pymc_laplace.methods.surrogate import Surrogate
+from pymc_laplace.methods.surrogate import DEEP, Surrogate
 
-_FAR, _DEEP = 4.3, 7.5
-"""The first step along each axis, in sds, and the fall in log density at which an axis is left."""
+_FAR = 4.3
+"""The first step along each axis, in sds."""
 _TOLERANCE, _HOPELESS, _FAIR_TRIAL = 0.03, 0.2, 240
 _NECK_WORK, _MOST_IN_NECK, _NECK_GAP = 2e7, 40, 0.15
 _SAMPLE, _ADAPTATION = 2_500, 30_000
@@ -98,12 +98,12 @@ def _walk_axes(add: Callable[[Array], float], peak: Peak, model: Split) -> bool:
         )
         length = _FAR
         fall = top - add(ridge(length))
-        if fall > 2 * _DEEP or fall < _DEEP:
+        if fall > 2 * DEEP or fall < DEEP:
             add(ridge(length / 2))
-        while fall < _DEEP and length < 200:
+        while fall < DEEP and length < 200:
             length *= 1.6
             fall = top - add(ridge(length))
-        if fall < _DEEP:
+        if fall < DEEP:
             return False
     return True
 

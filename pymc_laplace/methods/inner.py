@@ -124,15 +124,16 @@ class Integrator:
             self._recent.popleft()
 
     def _finish(self, conditional: Conditional, hyper: Array, last: Sweep) -> Node:
+        logp = last.logp + float(self.model.chart.log_jacobian(hyper))
         if not last.tilts:
             # Only ratios between nodes are used, so common random numbers estimate them well enough.
             is_cheap = conditional.size <= _EXACT_SDS
             variances = last.factor.variances if is_cheap else (last.factor.root(self._probes) ** 2).mean(axis=0)
-            return Node(hyper, last.logp, last.mean, last.precision, np.sqrt(variances))
+            return Node(hyper, logp, last.mean, last.precision, np.sqrt(variances))
         fix = clusters.correct(conditional.designs, last.tilts, last.covariances, last.factor)
         mean = last.mean + last.factor.solve(conditional.slope(last.mean, fix.pulls, with_rest=False))
         sd, is_converged = np.sqrt(last.factor.variances), last.mismatch < 10 * _MISMATCH
-        return Node(hyper, last.logp + fix.log_mass, mean, last.precision, sd, fix.stretch, fix.skew, is_converged)
+        return Node(hyper, logp + fix.log_mass, mean, last.precision, sd, fix.stretch, fix.skew, is_converged)
 
 
 def _sweep(conditional: Conditional, start: Array, stand_ins: list[StandIn], orders: list[int]) -> Sweep | None:

@@ -16,6 +16,9 @@ from pymc_laplace.methods.outer import Peak
 
 _KNOT_QUANTILES = np.array([0.0, 0.04, 0.15, 0.35, 0.65, 0.85, 0.96, 1.0])
 _RIDGE = 1e-5
+DEEP = 7.5
+"""A fall in log density beyond which the mass is negligible."""
+_NEAR_ZERO, _LOW_KNEE = -2.0, 0.05
 
 
 class Surrogate:
@@ -27,6 +30,8 @@ class Surrogate:
         hyper = np.array([node.hyper for node in nodes] + holes)
         logp = np.array([node.logp for node in nodes] + [-np.inf] * len(holes))
         self._top = logp.max()
+        has_plateau = (hyper - peak.centre)[logp > self._top - DEEP].min(axis=0) < _NEAR_ZERO
+        self._knee = np.where(has_plateau, 1.0, _LOW_KNEE)
         self._white, self.places, self._logp = self._whiten(hyper), self.warp(hyper), self._flattened(logp)
         self._fit_trend(hyper[: len(nodes)], logp[: len(nodes)])
         self._rest = self._interpolant(hyper, self._logp - self._trend(hyper), 1)
@@ -41,9 +46,12 @@ class Surrogate:
         return (hyper - self._centre) @ self._whitener.T
 
     def _bend(self, hyper: Array) -> Array:
-        """Near zero a likelihood is smooth in a scale itself, and flat in its logarithm."""
-        offset = hyper - self._centre
-        bent = np.sqrt(2) * (np.arcsinh(np.exp(np.minimum(offset, 300))) - np.arcsinh(1))
+        """Near zero a likelihood is smooth in a scale itself, and flat in its logarithm.
+
+        A scale that the data keep away from zero is smoother in its logarithm, so its knee lies far below the peak.
+        """
+        offset, knee = hyper - self._centre, self._knee
+        bent = np.hypot(1, knee) * (np.arcsinh(np.exp(np.minimum(offset, 300)) / knee) - np.arcsinh(1 / knee))
         return np.where(self._model.is_scale, bent, offset)
 
     def warp(self, hyper: Array) -> Array:
