@@ -21,7 +21,9 @@ type Summariser = Callable[[Rows], Array]
 _BLOCK_ELEMENTS = 2**20
 _ORDERS = (5, 9, 20, 40, 80, 160, 320, 640, 1280)
 _PROBED_ROWS = 64
-_MEAN_LIMIT, _PROBABILITY_LIMIT, _SD_LIMIT, _MARGIN = 0.02, 0.003, 0.1, 0.8
+_MEAN_LIMIT, _PROBABILITY_LIMIT, _MARGIN = 0.02, 0.003, 0.8
+_SPREAD_LIMITS = (0.1, 0.2, 0.2)
+"""For the sd and the interval's ends, in sds."""
 
 
 def in_blocks(summarise: Summariser, output: Node, depth: int) -> Array:
@@ -118,5 +120,5 @@ def agrees(quadrature: Summariser, reference: Summariser, moments: Moments, is_p
     errors = np.abs(quick - exact)
     return bool(
         (errors[0] <= _MARGIN * limit).all()
-        and (errors[1:] <= np.multiply.outer([1, 3, 3], _SD_LIMIT * exact[1] + limit)).all()
+        and (errors[1:] <= np.multiply.outer(_SPREAD_LIMITS, exact[1]) + limit).all()
     )

@@ -1,6 +1,8 @@
+import gc
 import pickle
 
 import numpy as np
+import psutil
 import pymc as pm
 import pytest
 import xarray as xr
@@ -119,3 +121,20 @@ def test_cross_validation_on_a_dask_cluster():
         local = fit_without(fold, laplace)
         assert_same_fit(result, local)
         assert held_out_score(fold, result) == pytest.approx(held_out_score(fold, local), abs=0.3)
+
+
+def test_a_thousand_refits_do_not_grow_memory():
+    rng = np.random.default_rng(0)
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("level"), observed=pm.Data("values", np.zeros(10_000)))
+    laplace = Laplace(model)
+
+    def footprint_after(refits):
+        for _ in range(refits):
+            pm.set_data({"values": rng.normal(size=10_000)}, model=model)
+            laplace.fit(draws=1, chains=1, method="gaussian", random_seed=1)
+        gc.collect()
+        return np.array([len(gc.get_objects()), psutil.Process().memory_info().rss / 1e6])
+
+    before = footprint_after(50)
+    np.testing.assert_array_less(footprint_after(1000) - before, [1000, 40])  # each fit's data alone are 0.08 MB

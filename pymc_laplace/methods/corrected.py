@@ -24,7 +24,7 @@ _FEWEST_FOR_GRADIENTS = 8
 
 def textbook_fit(target: Target, found: Probe, log_normalizer: float, request: Request) -> Fit:
     """The Gaussian at the mode. Its evidence is the formula's, so the check covers that too."""
-    fit = gaussian_fit(target, found, request, refine=False)
+    fit = gaussian_fit(target, found, request, is_thorough=False)
     error = abs(fit.log_normalizer.value - log_normalizer)
     check = fit.check if error <= EVIDENCE_LIMIT else fit.check.failing(f"the log evidence is off by {error:.2g}")
     return replace(fit, method="gaussian", check=check, log_normalizer=Estimate(log_normalizer))
@@ -72,40 +72,49 @@ def _pairs_for(target: Target, found: Probe) -> int:
     return int(max(found.pairs, min(max(for_mean, for_scale), stein.affordable_pairs(target))))
 
 
-def gaussian_fit(target: Target, found: Probe, request: Request, refine: bool = True) -> Fit:
+def gaussian_fit(target: Target, found: Probe, request: Request, is_thorough: bool = True) -> Fit:
     """Draws from the probed Gaussian, judged by weights where those are affordable and even, else by gradients."""
     gaussian, rng = found.gaussian, request.rng
-    is_weighed = request.with_logp or _FEWEST_WEIGHED * target.cost < _WEIGHTS_WORK
-    count = max(request.count, _FEWEST_WEIGHED) if _FEWEST_WEIGHED * target.cost < _WEIGHTS_WORK else request.count
-    points, logq = gaussian.sample(count, rng)
-    stats, check, ratios = {}, None, None
-    if is_weighed:
-        weighed = count if request.with_logp else _FEWEST_WEIGHED
-        logp = target.logp(points[:weighed])
-        ratios = logp - logq[:weighed]
-        stats = {"lp": logp[: request.count], "logq": logq[: request.count]} if request.with_logp else {}
-        if weighed >= _FEWEST_WEIGHED and (smoothed(ratios).efficiency > 0.7 or target.size < _FEWEST_FOR_GRADIENTS):
-            check = _check_with_tails(target, gaussian, points[:weighed], logp, logq[:weighed], rng)
+    fewest = _FEWEST_WEIGHED if _FEWEST_WEIGHED * target.cost < _WEIGHTS_WORK else 0
+    points, logq = gaussian.sample(max(request.count, fewest), rng)
+    weighed = slice(None if request.with_logp else fewest)
+    logp = target.logp(points[weighed])
+    ratios = logp - logq[weighed]
+    check = (
+        _check_with_tails(target, gaussian, points[weighed], logp, logq[weighed], rng)
+        if _can_judge(target, ratios)
+        else None
+    )
     if check is None or (not check.passed and target.size > 50):
-        found = stein.settle(target, found, rng, refine)
+        found = stein.settle(target, found, rng, is_thorough)
         check = _check_by_gradients(found, ratios)
-    check = replace(check, ess=request.count)
+    estimate = _log_normalizer(target, found, ratios, is_thorough and check.passed, rng)
+    stats = {"lp": logp[: request.count], "logq": logq[: request.count]} if request.with_logp else {}
+    return Fit("corrected", points[: request.count], replace(check, ess=request.count), estimate, stats)
+
+
+def _can_judge(target: Target, ratios: Array) -> bool:
+    return len(ratios) >= _FEWEST_WEIGHED and (target.size < _FEWEST_FOR_GRADIENTS or smoothed(ratios).efficiency > 0.7)
+
+
+def _log_normalizer(target: Target, found: Probe, ratios: Array, may_draw: bool, rng: np.random.Generator) -> Estimate:
+    """From `ratios`, or from the probe's where those are more."""
 
     def more(extra: int) -> Array:
-        fresh, fresh_logq = gaussian.sample(extra, rng)
-        return target.logp(fresh) - fresh_logq
+        points, logq = found.gaussian.sample(extra, rng)
+        return target.logp(points) - logq
 
-    is_paired = ratios is None or len(ratios) < len(found.log_ratios)
-    known = found.log_ratios if ratios is None or is_paired else ratios
-    estimate = evidence.refined(known, is_paired, more, target.cost if refine and check.passed else np.inf)
-    return Fit("corrected", points[: request.count], check, estimate, stats)
+    is_paired = len(ratios) < len(found.log_ratios)
+    return evidence.refined(
+        found.log_ratios if is_paired else ratios, is_paired, more, target.cost if may_draw else np.inf
+    )
 
 
-def _check_by_gradients(found: Probe, ratios: Array | None) -> Check:
+def _check_by_gradients(found: Probe, ratios: Array) -> Check:
     check = found.check(slack=stein.SLACK)
-    if ratios is not None and not np.isfinite(ratios).all():
+    if not np.isfinite(ratios).all():
         check = check.failing(IMPOSSIBLE_DRAWS)
-    return replace(check, pareto_k=smoothed(found.log_ratios if ratios is None else ratios).pareto_k)
+    return replace(check, pareto_k=smoothed(ratios if len(ratios) else found.log_ratios).pareto_k)
 
 
 def _check_with_tails(

@@ -146,26 +146,25 @@ def _sweep(conditional: Conditional, start: Array, stand_ins: list[StandIn], ord
     step = factor.solve(slope)
     rest, predictors = conditional.state((start + step)[None])
     logp = float(rest[0]) + 0.5 * (conditional.size * LOG_2PI - factor.log_det)
-    tilts, covariances = [], []
-    for site, entries in enumerate(conditional.covariances(factor) if stand_ins else []):
-        covariance, by_block = conditional.designs[site].covariances(conditional.jacobians[site], entries)
-        try:
-            tilts.append(
-                sites.tilt(
-                    partial(conditional.site_value, site),
-                    stand_ins[site],
-                    predictors[site][:, 0],
-                    covariance,
-                    orders[site],
-                )
-            )
-        except np.linalg.LinAlgError:
-            return None
-        covariances.append(by_block)
+    try:
+        tilts, covariances = _tilts(conditional, factor, stand_ins, predictors, orders) if stand_ins else ([], [])
+    except np.linalg.LinAlgError:
+        return None
     logp += sum(float(tilt.log_mass.sum()) for tilt in tilts)
     mismatch = sum(tilt.mismatch for tilt in tilts) + (0 if conditional.is_quadratic else float(slope @ step))
-    return (
-        Sweep(stand_ins, start + step, precision, factor, logp, tilts, covariances, mismatch)
-        if np.isfinite(logp + mismatch)
-        else None
-    )
+    if not np.isfinite(logp + mismatch):
+        return None
+    return Sweep(stand_ins, start + step, precision, factor, logp, tilts, covariances, mismatch)
+
+
+def _tilts(
+    conditional: Conditional, factor: Factor, stand_ins: list[StandIn], predictors: list[Array], orders: list[int]
+) -> tuple[list[Tilt], list[Values]]:
+    """Each site's tilt, and the covariances of its parameters with its predictors."""
+    tilts, covariances = [], []
+    for site, entries in enumerate(conditional.covariances(factor)):
+        covariance, by_block = conditional.designs[site].covariances(conditional.jacobians[site], entries)
+        term = partial(conditional.site_value, site)
+        tilts.append(sites.tilt(term, stand_ins[site], predictors[site][:, 0], covariance, orders[site]))
+        covariances.append(by_block)
+    return tilts, covariances

@@ -47,15 +47,9 @@ def transpose(x: Node, order: Sequence[int]) -> Node:
     if long_axes == sorted(long_axes):
         return reshape(x, shape)
     axes = (0, *(axis + 1 for axis in order))
-    layout = "K" if x.is_constant else "C"  # arithmetic on a strided view is slow, but data may be too large to copy
+    arrange = np.asarray if x.is_constant else np.ascontiguousarray  # views are slow, but data too large to copy
     return operation(
-        "transpose",
-        lambda array: np.asarray(array.transpose(axes), order=layout),
-        (x,),
-        shape,
-        x.dtype,
-        tuple(order),
-        axes,
+        "transpose", lambda array: arrange(array.transpose(axes)), (x,), shape, x.dtype, tuple(order), axes
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from operator import itemgetter
 from typing import Any
 
@@ -108,19 +109,23 @@ def one_at_a_time(apply: Apply, operands: Operands) -> list[Any]:
         return list(map(from_pytensor, apply.outputs, results))
     outputs = [(np.shape(result)[::-1], np.asarray(result).dtype) for result in results]
 
-    def kernel(*arrays: Array) -> list[Array]:
-        batch = max(map(len, arrays))
-        stacked = [
-            np.full((batch, *shape), np.nan) if dtype.kind == "f" else np.zeros((batch, *shape), dtype)
-            for shape, dtype in outputs
-        ]
-        for member in range(batch):
-            try:
-                values = perform(_arguments(apply, operands, [array[member % len(array), ...] for array in arrays]))
-            except Exception:
-                continue
-            for array, value in zip(stacked, values, strict=True):
-                array[member] = np.asarray(value).T
-        return stacked
+    call = Call(apply, operands, _CALL_COST + 10 * sum(arg.size for arg in args))
+    return opaque(call, partial(_for_each_member, call, perform, outputs), outputs)
 
-    return opaque(Call(apply, operands, _CALL_COST + 10 * sum(arg.size for arg in args)), kernel, outputs)
+
+def _for_each_member(
+    call: Call, perform: Callable[[list[Any]], list[Any]], outputs: Sequence[tuple[Shape, Any]], *arrays: Array
+) -> list[Array]:
+    batch = max(map(len, arrays))
+    stacked = [
+        np.full((batch, *shape), np.nan) if dtype.kind == "f" else np.zeros((batch, *shape), dtype)
+        for shape, dtype in outputs
+    ]
+    for member in range(batch):
+        try:
+            values = perform(_arguments(call.apply, call.operands, [x[member % len(x), ...] for x in arrays]))
+        except Exception:
+            continue
+        for array, value in zip(stacked, values, strict=True):
+            array[member] = np.asarray(value).T
+    return stacked
