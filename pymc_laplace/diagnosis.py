@@ -128,5 +128,5 @@ def no_mode(bound: BoundModel, end: Climb) -> str:
     return {
         Ending.FLAT: f"the Hessian at the mode is singular in {names}",
         Ending.RISING: f"the density has no joint mode, but keeps rising along {names}, as in a funnel",
-        Ending.STUCK: f"the density peaks at a kink or a wall in {names}, where it has no Hessian",
+        Ending.STUCK: f"the density peaks at a kink, a wall or a funnel's neck in {names}, where it has no Hessian",
     }[end.ending]

@@ -370,7 +370,7 @@ def test_correlated_effects_whose_scales_may_be_zero():
         chol = pm.LKJCholeskyCov("chol", n=3, eta=2, sd_dist=pm.HalfNormal.dist(1, shape=3))[0]
         pm.Normal("y", (pm.Normal("z", shape=(10, 3)) @ chol.T)[np.arange(100) % 10], 1e3, observed=np.zeros((100, 3)))
         result = fit()
-        with pytest.raises(LaplaceError, match="no joint mode"):
+        with pytest.raises(LaplaceError, match="funnel"):
             fit(method="gaussian")
     assert result["laplace"].attrs["method"] == "nested"
     assert_moments(draws_of(result, "chol_stds"), stats.halfnorm.mean(), stats.halfnorm.std())

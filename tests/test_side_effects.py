@@ -1,6 +1,7 @@
 """A fit leaves the model, its data and the process as it found them."""
 
 import contextlib
+import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -84,3 +85,13 @@ def test_fits_in_threads_equal_fits_in_turn():
         results = list(pool.map(lambda model: fit(model, draws=50), models))
     for model, result in zip(models, results, strict=True):
         assert result.equals(fit(model, draws=50))
+
+
+def test_own_threads_change_nothing_and_do_not_outlive_the_fit(monkeypatch):
+    model, results = logistic_model(rows=10_000)[0], []
+    before = threading.active_count()
+    for limit in ("1", "2"):
+        monkeypatch.setenv("OMP_NUM_THREADS", limit)
+        results.append(fit(model)["sample_stats"]["lp"].to_numpy())
+    np.testing.assert_array_equal(*results)
+    assert threading.active_count() == before

@@ -8,7 +8,7 @@ from benchmarks.sweep.case import label
 from benchmarks.sweep.models import CASES
 from benchmarks.sweep.references import error_against, load_references
 
-BRIEF = {"nutpie": {"draws": 2, "tune": 2, "chains": 1}, "pymc-extras": {"draws": 10}}
+BRIEF = {"nutpie": {"draws": 2, "tune": 2, "chains": 1}, "pymc-extras": {}}  # which compiles for its number of draws
 
 
 def time_fit(name: str, scale: int, engine: str, is_brief: bool) -> None:

@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from pymc_laplace import progress
+from pymc_laplace import progress, threads
 from pymc_laplace.arrays import Array, Shape, blocks
 from pymc_laplace.tape.moves import side_by_side
 from pymc_laplace.tape.node import Node, ancestors
 from pymc_laplace.tape.opaque import flip
 from pymc_laplace.tape.program import Program
+
+_WORTH_THREADS = 5e7
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,16 +92,22 @@ class Function:
         self._used = space.behind(outputs)
         self.program = Program([*(variable.node for variable in self._used), *([noise] if noise else [])], outputs)
         self._space, self._outputs, self._length = space, outputs, self.program.batch_length()
+        self._cost = self.program.cost
 
     def __call__(self, points: Array, rng: np.random.Generator | None = None) -> list[Array]:
         results = [np.empty((len(points), *node.shape[::-1]), node.dtype) for node in self._outputs]
-        for block in blocks(len(points) if results else 0, self._length):
+
+        def fill(block: slice) -> int:
             noise = [np.full(block.stop - block.start, rng)] if rng else []
-            for result, array in zip(
-                results, self.program(*self._space.split(points[block], self._used), *noise), strict=True
-            ):
+            arrays = self.program(*self._space.split(points[block], self._used), *noise)
+            for result, array in zip(results, arrays, strict=True):
                 result[block] = flip(array)
-            progress.advance(block.stop, len(points))
+            return block.stop
+
+        length = self.program.threaded_length() if len(points) * self._cost > _WORTH_THREADS else None
+        with threads.mapper(bool(length)) as each:
+            for done in each(fill, blocks(len(points) if results else 0, length or self._length)):
+                progress.advance(done, len(points))
         return results
 
     def flat(self, points: Array, rng: np.random.Generator | None = None) -> Array:

@@ -13,6 +13,7 @@ CACHED_ELEMENTS = 2**16
 MOST_ELEMENTS = 2**21
 STEP_COST = 1_000
 """One NumPy call costs about as much as this many elements."""
+_LONG_CALL, _SERIAL_PRODUCT = 1e5, 5e5
 _SLOW = {"Exp": 2, "Log": 2, "Log1p": 3, "Sigmoid": 4, "Softplus": 5, "Pow": 8, "Erfcx": 15, "GammaLn": 20, "Psi": 20}
 
 
@@ -94,6 +95,18 @@ class Program:
         matrices = [arg.size for node in self._nodes if node.kind == "matmul" for arg in node.args if arg.is_constant]
         amortised = max(10 * self.overhead // (self.cost + 1), max(matrices, default=0) // largest)
         return int(max(1, CACHED_ELEMENTS // largest, min(amortised, MOST_ELEMENTS // largest)))
+
+    def threaded_length(self) -> int | None:
+        """A batch length at which threads gain: calls outlast a change of the GIL's owner, and the BLAS stays serial.
+
+        None if there is none, or if a step runs code that may not be thread-safe.
+        """
+        if not self._nodes or any(node.kind in ("opaque", "random") for node in self._nodes):
+            return None
+        per_call, shortest = (self.cost + 1) / len(self._nodes), self.batch_length()
+        product = max((node.size * node.args[0].shape[-1] for node in self._nodes if node.kind == "matmul"), default=1)
+        length = int(min(np.clip(_LONG_CALL / per_call, shortest, 5 * shortest), _SERIAL_PRODUCT / max(product, 1)))
+        return length if length * per_call > _LONG_CALL / 4 else None
 
 
 def examples(nodes: Sequence[Node]) -> list[Array]:

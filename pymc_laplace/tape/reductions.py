@@ -115,6 +115,9 @@ def _matmul(left: Array, right: Array) -> Array:
         return product.reshape(*left.shape[:-1], right.shape[-1])
     if left.size == left.shape[-2] * left.shape[-1] and right.shape[-1] == 1:
         return _matmul(right.mT, left.mT).mT
+    if len(left) == 1 and right.size == len(right) * left.shape[-1]:  # a stack of data times each member's vector
+        product = right.reshape(len(right), -1) @ left.reshape(-1, left.shape[-1]).T
+        return product.reshape(len(right), *left.shape[1:-1], 1)
     return left @ right
 
 
