@@ -47,10 +47,10 @@ class Joint:
         hyper, model = self._hyper(count, rng), self.model
         wanted = np.arange(len(model.latent_index) + len(model.hyper_index)) if wanted is None else wanted
         points, is_latent = np.empty((count, len(wanted))), np.isin(wanted, model.latent_index)
-        values, log_jacobian = model.chart.to_model(hyper.points), model.chart.log_jacobian(hyper.points)
-        points[:, ~is_latent] = values[:, np.searchsorted(model.hyper_index, wanted[~is_latent])]
         own = np.searchsorted(model.latent_index, wanted[is_latent])
         logq = self.latent.fill(points, np.flatnonzero(is_latent), own, hyper.points, rng)
+        values, log_jacobian = model.chart.to_model(hyper.points), model.chart.log_jacobian(hyper.points)
+        points[:, ~is_latent] = values[:, np.searchsorted(model.hyper_index, wanted[~is_latent])]
         return Draws(points, hyper.logq - log_jacobian + logq, hyper.log_normalizer, hyper.ess)
 
     def _hyper(self, count: int, rng: np.random.Generator) -> Draws:

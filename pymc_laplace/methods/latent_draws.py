@@ -5,10 +5,12 @@ The mean, sd and skewness are interpolated between nodes. The correlations are t
 
 import itertools
 from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from pymc_laplace import progress
+from pymc_laplace import progress, threads
 from pymc_laplace.arrays import Array, blocks
 from pymc_laplace.linalg.base import Factor
 from pymc_laplace.methods.gaussian import LOG_2PI
@@ -19,7 +21,17 @@ _BLOCK_ELEMENTS, _FEWEST_ROWS = 2**16, 32
 _ALIKE = 0.1
 """Nodes whose sds differ by less than this share one factorisation."""
 _FEW_WANTED = 200
+_WORTH_THREADS = 4e6
 _MOST_SKEW = 1.5
+
+
+class _Sampler(NamedTuple):
+    """`root` maps standard normal rows of that `width` to some coordinates' deviations, which have the given `sd`."""
+
+    root: Callable[[Array], Array]
+    width: int
+    sd: Array
+    log_peak: float = np.nan
 
 
 class LatentDraws:
@@ -62,16 +74,23 @@ class LatentDraws:
         if self._surrogate:
             weights = self._surrogate.interpolator(self._nodes, np.eye(len(self._nodes)))(hyper)
             nearest = self._surrogate.nearest(self._anchors, hyper)
-        for index in np.unique(nearest):
-            anchor, members = self._anchors[index], np.flatnonzero(nearest == index)
-            draw, width, log_peak = _sampler(anchor, own)
-            for block in blocks(len(members), max(_FEWEST_ROWS, _BLOCK_ELEMENTS // width)):
-                rows, noise = members[block], rng.standard_normal((block.stop - block.start, width))
-                values, log_slope = _shaped(draw(noise), anchor.sd[own], *moments(weights[rows]))
-                for source, destination in runs:
-                    points[rows, destination] = values[:, source]
-                logq[rows] = log_peak - 0.5 * np.einsum("ij,ij->i", noise, noise) - log_slope
-            progress.advance(index + 1, len(self._anchors))
+
+        def write(sampler: _Sampler, rows: Array, seed: int) -> None:
+            noise = np.random.default_rng(seed).standard_normal((len(rows), sampler.width))
+            values, log_slope = _shaped(sampler.root(noise), sampler.sd, *moments(weights[rows]))
+            for source, destination in runs:
+                points[rows, destination] = values[:, source]
+            logq[rows] = sampler.log_peak - 0.5 * np.einsum("ij,ij->i", noise, noise) - log_slope
+
+        with threads.mapper(len(points) * len(own) > _WORTH_THREADS) as each:
+            for index in np.unique(nearest):
+                sampler, members = _sampler(self._anchors[index], own), np.flatnonzero(nearest == index)
+                parts = [
+                    members[block]
+                    for block in blocks(len(members), max(_FEWEST_ROWS, _BLOCK_ELEMENTS // sampler.width))
+                ]
+                for _ in each(partial(write, sampler), parts, rng.integers(2**63, size=len(parts))):
+                    progress.advance(index + 1, len(self._anchors))
         return logq
 
 
@@ -81,18 +100,17 @@ def _runs(columns: Array) -> list[tuple[slice, slice]]:
     return [(slice(a, b), slice(columns[a], columns[b - 1] + 1)) for a, b in itertools.pairwise(ends)]
 
 
-def _sampler(anchor: Node, own: Array) -> tuple[Callable[[Array], Array], int, float]:
-    """A map from standard normal rows to the `own` coordinates, the rows' width, and the log density at zero."""
+def _sampler(anchor: Node, own: Array) -> _Sampler:
     factor: Factor | None = anchor.precision.factor()
     assert factor is not None
     if len(own) == factor.size:
-        return factor.root, factor.size, 0.5 * (factor.log_det - factor.size * LOG_2PI)
+        return _Sampler(factor.root, factor.size, anchor.sd, 0.5 * (factor.log_det - factor.size * LOG_2PI))
     if len(own) > _FEW_WANTED:
-        return lambda noise: factor.root(noise)[:, own], factor.size, np.nan
+        return _Sampler(lambda noise: factor.root(noise)[:, own], factor.size, anchor.sd[own])
     units = np.zeros((len(own), factor.size))
     units[np.arange(len(own)), own] = 1
     root = np.linalg.qr(factor.whiten(units).T, mode="r")
-    return lambda noise: noise @ root, len(own), np.nan
+    return _Sampler(lambda noise: noise @ root, len(own), anchor.sd[own])
 
 
 def _shaped(deviations: Array, own_sd: Array, mean: Array, sd: Array, skew: Array | None = None) -> tuple[Array, Array]:
