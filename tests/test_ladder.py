@@ -161,6 +161,13 @@ def test_hard_posterior_is_right_or_flagged(shape):
         assert_evidence(result, count * grid.log_evidence)
 
 
+@pytest.mark.parametrize("seed", range(2, 6))
+def test_rare_wide_tail_survives_adaptation(seed):
+    with pm.Model():
+        wide_shoulder()
+        assert_moments(draws_of(fit(draws=4000, var_names=["x"], random_seed=seed), "x"), 0, np.sqrt(10.9))
+
+
 @pytest.mark.filterwarnings("ignore::pymc_laplace.LaplaceWarning")
 def test_vague_gamma_whose_draws_underflow_is_right_or_flagged():
     with pm.Model():

@@ -24,7 +24,7 @@ ROWS = [
     Row("logistic_10000x1000", "gaussian", "NumPy", "0.5×"),
     Row("logistic_2000x200", OURS, "nutpie", "20×"),
     *(Row(f"{family}_small", "gaussian", "pymc-extras", "5× warm") for family in REGRESSIONS),
-    *(Row(f"{family}_tall", "gaussian", "pymc-extras", "10× warm") for family in REGRESSIONS),
+    *(Row(f"{family}_tall", call, "pymc-extras", "10×") for family in REGRESSIONS for call in ("gaussian", OURS)),
     Row("sparse_horseshoe", OURS, "pm.sample", "0.8×"),
     Row("cbpp", OURS, "nutpie", "5×"),
     Row("verbagg", OURS, "nutpie", "20×"),

@@ -28,7 +28,7 @@ def summary_figures(results: list[Result], doubtful: set[str]) -> Iterator[Figur
     lead = {result.label: _lead_over_right_peers(result) for result in served}
     yield Figure("those, against the faster peer that is right", "at least 2×, median 10×", _spread(lead, 2))
     tall = {each.label: _lead(each.ours, each.extras) for each in _of_kind(results, "regression", 10)}
-    yield Figure("tall regressions against pymc-extras", "10×", _spread(tall, 10))
+    yield Figure("regressions at ten times the rows, against pymc-extras", "10×", _spread(tall, 10))
     small = {each.label: _lead(each.ours, each.nutpie) for each in _of_kind(results, "multilevel", 1)}
     yield Figure("small multilevel models against nutpie", "5×", _spread(small, 5))
     for title, cost in [("warm time", "warm"), ("memory", "megabytes")]:

@@ -34,7 +34,7 @@ def mixture_of(gaussians: Sequence[Gaussian], shares: Sequence[float], extra: Se
     main = (
         Component(max(share, 0.03), g.mean, g.factor.root(np.eye(size)).T, usual_degrees(size)) for g, share in pairs
     )
-    return Mixture((*main, *extra))
+    return Mixture(tuple(main), tuple(extra))
 
 
 def draw(
@@ -113,7 +113,7 @@ def weighted_sample(target: Integrand, proposal: Mixture, wanted: float, rng: np
     # The large sample has seen tails that the adaptation missed. The old proposal stays, in case the new one overfits.
     components = min(len(proposal.components) + 2, _MOST_COMPONENTS)
     refitted = proposal.refitted(*_pooled([_towards_tails(sample)], target.size, rng), components)
-    proposal = Mixture(proposal.components + refitted.components)
+    proposal = Mixture(proposal.components + refitted.components, proposal.fixed)
     again = _enlarged(target, proposal, draw(target, proposal, FEWEST_EFFECTIVE, rng), wanted, left, rng)
     return again if _tail_risk(again) < _tail_risk(sample) else sample
 

@@ -50,19 +50,23 @@ def usual_degrees(size: int) -> float:
 
 @dataclass(frozen=True)
 class Mixture:
-    """`components`, each with a small, wide and heavy-tailed twin that bounds the importance weights."""
+    """`components`, each with a small, wide and heavy-tailed twin that bounds the importance weights.
+
+    The `fixed` ones cover rare tails. A refit leaves them alone, since it would see too few draws of those.
+    """
 
     components: tuple[Component, ...]
+    fixed: tuple[Component, ...] = ()
 
     @cached_property
     def _twins(self) -> list[tuple[Component, Component]]:
-        total = sum(component.weight for component in self.components)
+        total = sum(component.weight for component in self.components + self.fixed)
         return [
             (
                 Component(c.weight / total * (1 - _DEFENSIVE_SHARE), c.mean, c.root, c.degrees),
                 Component(c.weight / total * _DEFENSIVE_SHARE, c.mean, c.root * self._widening, _DEFENSIVE_DEGREES),
             )
-            for c in self.components
+            for c in self.components + self.fixed
         ]
 
     @property
@@ -95,7 +99,7 @@ class Mixture:
         ess = 1 / (weights**2).sum()
         for _ in range(_EM_STEPS if len(components) > 1 else 2):
             components = _em_step(components, points, weights, ess)
-        return Mixture(tuple(components))
+        return Mixture(tuple(components), self.fixed)
 
 
 def _split(component: Component, points: Array, weights: Array) -> list[Component]:

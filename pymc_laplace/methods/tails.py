@@ -24,10 +24,11 @@ def wide_components(target: Integrand, gaussian: Gaussian) -> list[Component]:
     variances = np.exp(np.minimum(logp, 0)) * (0.7 * np.abs(offsets) ** 3 / np.sqrt(2 * np.pi))[:, None]
     variances[~_is_heavy(-logp.reshape(2, -1, size)).reshape(logp.shape)] = 0
     totals, components = variances.sum(axis=0), []
-    for axis in np.argsort(-totals)[: min(_MOST_FOUND, np.count_nonzero(totals > _NOTICEABLE))]:
+    axes = np.argsort(-totals)[: min(_MOST_FOUND, np.count_nonzero(totals > _NOTICEABLE))]
+    for axis in axes:
         stretch = abs(offsets[variances[:, axis].argmax()]) / 1.5
         wide = root + (stretch - 1) * np.outer(root @ directions[axis], directions[axis])
-        components.append(Component(0.1, gaussian.mean, wide, usual_degrees(size)))
+        components.append(Component(0.1 / np.sqrt(len(axes)), gaussian.mean, wide, usual_degrees(size)))
     return components
 
 
