@@ -82,4 +82,4 @@ def _growth(results: list[Result], cost: str) -> str:
 
 
 def _misses(labels: list[str]) -> str:
-    return f"; missed by {', '.join(labels)}" if labels else ""
+    return f"; missed by {len(labels) if len(labels) > 5 else ', '.join(labels)}" if labels else ""

@@ -29,7 +29,8 @@ class DenseFactor(Factor):
         return [(span, lapack.dtrtri(self.lower[span, span], lower=True)[0]) for span in blocks(self.size, _BLOCK)]
 
     @cached_property
-    def _inverse(self) -> Array:
+    def inverse(self) -> Array:
+        """L⁻¹."""
         inverse = np.zeros_like(self.lower)
         for span, corner in self._blocks:
             inverse[span, span] = corner
@@ -40,11 +41,11 @@ class DenseFactor(Factor):
 
     @cached_property
     def covariance(self) -> Array:
-        return self._inverse.T @ self._inverse
+        return self.inverse.T @ self.inverse
 
     @cached_property
     def variances(self) -> Array:
-        return np.einsum("ij,ij->j", self._inverse, self._inverse)
+        return np.einsum("ij,ij->j", self.inverse, self.inverse)
 
     def root(self, noise: Array) -> Array:
         if self.size <= _BLOCK:

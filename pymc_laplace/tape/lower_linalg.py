@@ -8,9 +8,9 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Apply
 from scipy import sparse
-from scipy.linalg import lapack
 
 from pymc_laplace.arrays import Array
+from pymc_laplace.linalg.dense import DenseFactor
 from pymc_laplace.tape.elementwise import add, cast, multiply
 from pymc_laplace.tape.moves import element_ids, gather, reshape, sparse_map, swap_last, transpose
 from pymc_laplace.tape.node import Node, constant
@@ -61,6 +61,8 @@ def sparse_dot(apply: Apply, left: Any, right: Any) -> Any:
 
 def _each(function: Callable[[Array], Array], matrices: Array) -> Array:
     flat = matrices.reshape(-1, *matrices.shape[-2:])
+    if len(flat) == 1:
+        return function(flat[0]).reshape(matrices.shape)
     return np.stack([function(matrix) for matrix in flat]).reshape(matrices.shape)
 
 
@@ -76,8 +78,9 @@ def _invert_triangle(lower: bool, matrices: Array) -> Array:
         return _or_nan(np.linalg.inv, matrices)
 
     def invert(matrix: Array) -> Array:
-        inverse, failure = lapack.dtrtri(matrix, lower)
-        return inverse * np.nan if failure else inverse
+        if not matrix.diagonal().all():
+            return matrix * np.nan
+        return DenseFactor(matrix).inverse if lower else DenseFactor(matrix.T).inverse.T
 
     return _each(invert, matrices)
 
