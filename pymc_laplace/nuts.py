@@ -81,7 +81,8 @@ def in_light_of(found: Survey, fit: Fit, note: str) -> Fit:
     if len(found.shares) > 1:
         distances = [(((fit.draws - g.mean) / g.sd) ** 2 / 2).sum(axis=1) + np.log(g.sd).sum() for g in found.gaussians]
         visited = np.bincount(np.argmin(distances, axis=0), minlength=len(found.shares)) / len(fit.draws)
-        if check.passed and (not found.is_complete or (found.shares > 0.02 + 3 * visited).any()):
+        is_stuck = (found.shares > 0.02 + 3 * visited).any() or found.shares[visited == 0].sum() > 0.2
+        if check.passed and is_stuck:
             check = check.failing(f"NUTS did not move between the posterior's {len(found.shares)} modes")
     if len(found.shares) * found.copies > 1:
         notes |= _no_evidence("NUTS does not weigh separate modes")

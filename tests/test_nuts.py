@@ -36,3 +36,11 @@ def test_chains_must_visit_the_modes_that_were_found(centres, passed):
     draws = np.random.default_rng(0).normal(centres, size=(500, len(centres))).reshape(-1, 1)
     fit = in_light_of(Survey(None, None, gaussians, np.array([0.5, 0.5])), Fit("nuts", draws, Check(), Estimate()), "")
     assert fit.check.passed == passed
+
+
+@pytest.mark.parametrize(("reach", "passed"), [(1, False), (100, True)])
+def test_chains_must_spread_over_many_small_modes(reach, passed):
+    gaussians = [Gaussian(np.array([10.0 * k]), cholesky(np.eye(1))) for k in range(100)]
+    draws = np.random.default_rng(0).normal(10 * (np.arange(1000) % reach))[:, None]
+    found = Survey(None, None, gaussians, np.full(100, 0.01), is_complete=False)
+    assert in_light_of(found, Fit("nuts", draws, Check(), Estimate()), "").check.passed == passed
