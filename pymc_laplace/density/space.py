@@ -92,7 +92,6 @@ class Function:
         self._used = space.behind(outputs)
         self.program = Program([*(variable.node for variable in self._used), *([noise] if noise else [])], outputs)
         self._space, self._outputs, self._length = space, outputs, self.program.batch_length()
-        self._cost = self.program.cost
 
     def __call__(self, points: Array, rng: np.random.Generator | None = None) -> list[Array]:
         results = [np.empty((len(points), *node.shape[::-1]), node.dtype) for node in self._outputs]
@@ -104,7 +103,7 @@ class Function:
                 result[block] = flip(array)
             return block.stop
 
-        length = self.program.threaded_length() if len(points) * self._cost > _WORTH_THREADS else None
+        length = self.program.threaded_length() if len(points) * self.program.cost > _WORTH_THREADS else None
         with threads.mapper(bool(length)) as each:
             for done in each(fill, blocks(len(points) if results else 0, length or self._length)):
                 progress.advance(done, len(points))

@@ -108,14 +108,14 @@ def weighted_sample(target: Integrand, proposal: Mixture, wanted: float, rng: np
     """A sample with `wanted` effective draws, as far as the budget reaches."""
     proposal, sample, left = adapt(target, proposal, rng, _budget(target))
     sample = _enlarged(target, proposal, sample, wanted, left, rng)
-    if sample.weights.ess < FEWEST_EFFECTIVE / 3 or _tail_risk(sample) < _MOST_INFLATION:
+    if sample.weights.ess < FEWEST_EFFECTIVE / 3 or (risk := _tail_risk(sample)) < _MOST_INFLATION:
         return sample
     # The large sample has seen tails that the adaptation missed. The old proposal stays, in case the new one overfits.
     components = min(len(proposal.components) + 2, _MOST_COMPONENTS)
     refitted = proposal.refitted(*_pooled([_towards_tails(sample)], target.size, rng), components)
     proposal = Mixture(proposal.components + refitted.components, proposal.fixed)
     again = _enlarged(target, proposal, draw(target, proposal, FEWEST_EFFECTIVE, rng), wanted, left, rng)
-    return again if _tail_risk(again) < _tail_risk(sample) else sample
+    return again if _tail_risk(again) < risk else sample
 
 
 def _squared_scores(sample: Sample) -> Array:

@@ -1,6 +1,7 @@
 """The search for other modes."""
 
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
@@ -67,8 +68,13 @@ class Search:
                 polished += 1
                 self._add(climb(self._target, point, most_steps=40))
 
+    @cached_property
+    def _home(self) -> Climb | None:
+        """Where the first mode lies on the sketch."""
+        return climb(self._sketch, self.modes[0][0].point, 1e-3, most_steps=10) if self._sketch else None
+
     def _lead_home(self, starts: Array) -> Array:
-        if self._sketch and (home := climb(self._sketch, self.modes[0][0].point, 1e-3, most_steps=10)).is_maximum:
+        if self._sketch and (home := self._home) and home.is_maximum:
             return (ascend(self._sketch, at_mode(home), starts)[0] == home.point).all(axis=1)
         return np.zeros(len(starts), bool)
 

@@ -132,8 +132,8 @@ def curving(target: Target, centre: Array, points: Array) -> float:
 
 def settle(target: Target, found: Probe, rng: np.random.Generator, is_thorough: bool) -> Probe:
     """Add draws while the verdict is open and the budget lasts."""
-    most = affordable_pairs(target) if is_thorough else _MOST_WORK / (60 * target.cost)
-    while found.is_open() and 2 * found.pairs <= min(most, affordable_pairs(target)):
+    most = min(affordable_pairs(target), np.inf if is_thorough else _MOST_WORK / (60 * target.cost))
+    while found.is_open() and 2 * found.pairs <= most:
         more = probe(target, found.gaussian, antithetic(found.pairs, target.size, rng))
         noise, slopes = np.vstack([found.noise, more.noise]), np.vstack([found.slopes, more.slopes])
         found = replace(found, noise=noise, slopes=slopes, log_ratios=np.append(found.log_ratios, more.log_ratios))

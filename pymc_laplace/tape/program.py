@@ -1,6 +1,7 @@
 """Running a tape."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -78,7 +79,7 @@ class Program:
                 values[arg] = None
         return [values[slot] for slot in self._outputs]
 
-    @property
+    @cached_property
     def cost(self) -> float:
         """The work for one member of a large batch, in elementwise operations: about a nanosecond each."""
         return float(sum(_elements(node) for node in self._nodes))

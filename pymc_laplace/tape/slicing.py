@@ -6,7 +6,7 @@ import numpy as np
 
 from pymc_laplace.arrays import Array, Shape
 from pymc_laplace.tape.elementwise import apply, cast
-from pymc_laplace.tape.moves import broadcast, element_ids, gather, origins, reduce_axes, reshape, sparse_map, transpose
+from pymc_laplace.tape.moves import broadcast, element_ids, gather, reduce_axes, reshape, sparse_map, transpose
 from pymc_laplace.tape.node import Node, constant, is_elementwise
 from pymc_laplace.tape.reductions import frozen, matmul
 
@@ -68,10 +68,11 @@ class RowSlicer:
     def _slice_gather(self, node: Node, shape: Shape) -> Node:
         """A source from which each row takes only its own elements is sliced too."""
         length, sources, index = node.shape[-1], list[Node](), np.zeros(shape, int)
-        rows = self._pick(np.arange(length), 0)
-        for source, origin in zip(node.args, origins(node), strict=True):
-            picked = self.pick(origin)
-            is_used = picked >= 0
+        rows = np.arange(*self._rows.indices(length)) if isinstance(self._rows, slice) else self._rows
+        remaining = self.pick(node.data)
+        for source in node.args:
+            picked, remaining = remaining, remaining - source.size
+            is_used = (picked >= 0) & (remaining < 0)
             if source.shape[-1:] == (length,) and (picked % length == rows)[is_used].all():
                 source, picked = self(source), picked // length * len(rows) + np.arange(len(rows))
             index[is_used] = sum(earlier.size for earlier in sources) + picked[is_used]
