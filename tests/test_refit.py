@@ -130,10 +130,11 @@ def test_a_thousand_refits_do_not_grow_memory():
     laplace = Laplace(model)
 
     def footprint_after(refits):
-        for _ in range(refits):
+        for done in range(1, refits + 1):
             pm.set_data({"values": rng.normal(size=10_000)}, model=model)
             laplace.fit(draws=1, chains=1, method="gaussian", random_seed=1)
-        gc.collect()
+            if done % 50 == 0:  # a DataTree is a reference cycle, so discarded results wait for the collector
+                gc.collect()
         return np.array([len(gc.get_objects()), psutil.Process().memory_info().rss / 1e6])
 
     before = footprint_after(50)
