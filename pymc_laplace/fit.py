@@ -17,9 +17,11 @@ from pymc_laplace.density.compiled import CompiledDensity, compile_density
 from pymc_laplace.density.density import Density
 from pymc_laplace.density.graphs import ModelGraphs
 from pymc_laplace.density.labels import parameter_labels
+from pymc_laplace.density.outputs import Outputs
 from pymc_laplace.density.space import Space
 from pymc_laplace.density.start import valid_start
-from pymc_laplace.ladder import Ladder
+from pymc_laplace.ladder.climb import climb_ladder
+from pymc_laplace.ladder.problem import Problem, request_for
 from pymc_laplace.memory import keep_freed_memory, require_memory
 from pymc_laplace.normaliser import log_prior_mass
 from pymc_laplace.options import (
@@ -61,7 +63,7 @@ def fit_laplace(
         A model with continuous parameters. By default, the enclosing one.
     draws, chains : int
         The number of draws in each chain, and of chains.
-    method : {"auto", "gaussian", "corrected", "nested", "nuts"}
+    method : {"auto", "gaussian", "corrected", "nested", "refined", "nuts"}
         ``"auto"`` takes the first method that passes its own accuracy check. Any other is used as asked, with
         a warning if its check fails.
     fallback : {"nuts", "warn", "raise"}
@@ -215,15 +217,13 @@ class Laplace:
         outputs = _stored_outputs(bound, options)
         needed = Space(bound.space.behind(outputs))
         wanted = bound.space.coordinates(needed.variables)
-        ladder = Ladder(bound, self._density(options.compile_kwargs), start, wanted, options, rng)
-        fit = ladder.run()
+        watched = Outputs(bound.space, [*bound.constrained.values(), *outputs], bound.noise)
+        density, request = self._density(options.compile_kwargs), request_for(bound, options, wanted, rng)
+        fit, origin = climb_ladder(Problem(bound, density, start, watched, options, request))
         progress.stage("Mapping the draws back")
-        draws = fit.draws if fit.draws.shape[1] == len(wanted) else fit.draws[:, wanted]
-        posterior = dict(zip(options.var_names, needed.evaluate(outputs, draws, bound.noise, rng), strict=True))
-        self._last_mode = (
-            ladder.peak.point if ladder.peak and ladder.peak.is_maximum and fit.method != "nested" else fit.centre
-        )
-        return build_result(bound, fit, posterior, ladder.peak, log_prior_mass(bound, start), options.chains)
+        posterior = dict(zip(options.var_names, needed.evaluate(outputs, fit.draws, bound.noise, rng), strict=True))
+        self._last_mode = origin.centre
+        return build_result(bound, fit, origin, posterior, log_prior_mass(bound, start), options.chains)
 
     def _start(self, initvals: Any, rng: np.random.Generator) -> Array:
         bound = self._bound

@@ -5,15 +5,17 @@ import math
 import numpy as np
 
 from pymc_laplace.arrays import Array
+from pymc_laplace.contracts.fit import Estimate
+from pymc_laplace.contracts.target import Target
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.prior_mass import is_written_by_hand, log_mass, ordered_mass
 from pymc_laplace.density.space import Variable
 from pymc_laplace.errors import quoted
-from pymc_laplace.methods import importance, stein
-from pymc_laplace.methods.corrected import recentred
-from pymc_laplace.methods.gaussian import at_mode, rough_gaussian
-from pymc_laplace.methods.mode import climb
-from pymc_laplace.methods.target import Estimate, Target
+from pymc_laplace.methods.corrected.recentring import first_trial, recentred
+from pymc_laplace.methods.gaussian.laplace import at_mode, rough_gaussian
+from pymc_laplace.methods.gaussian.newton import climb
+from pymc_laplace.methods.importance.adaptation import MOST_DIMENSIONS, adaptive_sample
+from pymc_laplace.methods.importance.mixture import Mixture
 
 _EFFECTIVE_DRAWS = 8_000
 _MOST_INTEGRATED = 20
@@ -51,11 +53,9 @@ def _own_mass(bound: BoundModel, variable: Variable) -> Estimate | None:
 def _integral(density: Target, start: Array) -> Estimate:
     rng, end = np.random.default_rng(0), climb(density, start)
     gaussian = at_mode(end) if end.is_maximum else rough_gaussian(density, end)
-    if gaussian is None or density.size > importance.MOST_DIMENSIONS:
+    if gaussian is None or density.size > MOST_DIMENSIONS:
         return Estimate()
     if density.size > 4:
-        gaussian = recentred(density, stein.probe(density, gaussian, stein.first_noise(density, rng)), rng).gaussian
-    weights = importance.weighted_sample(
-        density, importance.mixture_of([gaussian], [1.0]), _EFFECTIVE_DRAWS, rng
-    ).weights
+        gaussian = recentred(density, first_trial(density, gaussian, rng), rng)
+    weights = adaptive_sample(density, Mixture.of([gaussian], [1.0], []), _EFFECTIVE_DRAWS, rng).sample.weights
     return weights.log_mean if weights.ess > 100 else Estimate()

@@ -1,7 +1,7 @@
 """The last resort: `pm.sample` on the model's density, after a linear map that whitens an approximate fit."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,9 @@ import pymc as pm
 import xarray as xr
 
 from pymc_laplace.arrays import Array
+from pymc_laplace.contracts.fit import Check, Estimate, Fit
+from pymc_laplace.contracts.target import Integrand
 from pymc_laplace.density.bound import BoundModel
-from pymc_laplace.methods.bridge import bridge
-from pymc_laplace.methods.target import Check, Estimate, Fit, Integrand
-from pymc_laplace.survey import Survey
 
 MOST_RHAT, FEWEST_EFFECTIVE = 1.01, 400
 _MOST_DIRECTIONS, _WORTH_MAPPING = 40, 3.0
@@ -72,35 +71,7 @@ def nuts_fit(bound: BoundModel, whitening: Whitening, sampler_arguments: Mapping
         if values.ndim == 2 and values.dtype != object
     }
     check = convergence(draws.reshape(white.shape), idata)
-    return Fit("nuts", draws, check, Estimate(), stats)
-
-
-def in_light_of(found: Survey, fit: Fit, note: str) -> Fit:
-    """Chains that all stay in one of several modes look converged, so they are held to the modes that were found."""
-    check, notes = fit.check, {"note": f"{note} {found.note}".strip()}
-    if len(found.shares) > 1:
-        distances = [(((fit.draws - g.mean) / g.sd) ** 2 / 2).sum(axis=1) + np.log(g.sd).sum() for g in found.gaussians]
-        visited = np.bincount(np.argmin(distances, axis=0), minlength=len(found.shares)) / len(fit.draws)
-        is_stuck = (found.shares > 0.02 + 3 * visited).any() or found.shares[visited == 0].sum() > 0.2
-        if check.passed and is_stuck:
-            check = check.failing(f"NUTS did not move between the posterior's {len(found.shares)} modes")
-    if len(found.shares) * found.copies > 1:
-        notes |= _no_evidence("NUTS does not weigh separate modes")
-    return replace(fit, check=check, copies=found.copies, notes=notes)
-
-
-def with_evidence(density: Integrand, fit: Fit, rng: np.random.Generator) -> Fit:
-    if "evidence_note" in fit.notes:
-        return fit
-    estimate = bridge(density, fit.draws, fit.check.ess, rng) if fit.check.passed else Estimate()
-    if np.isfinite(estimate.value):
-        return replace(fit, log_normalizer=estimate)
-    reason = "bridge sampling needs more draws" if fit.check.passed else "NUTS failed its diagnostics"
-    return replace(fit, notes=fit.notes | _no_evidence(reason))
-
-
-def _no_evidence(reason: str) -> dict[str, str]:
-    return {"evidence_note": f"The evidence was not estimated: {reason}."}
+    return Fit(draws, check, Estimate(), stats)
 
 
 def convergence(draws: Array, idata: xr.DataTree) -> Check:

@@ -13,7 +13,7 @@ from pymc.pytensorf import resolve_backend_compile_kwargs
 
 from pymc_laplace.errors import quoted
 
-Method = Literal["auto", "gaussian", "corrected", "nested", "nuts"]
+Method = Literal["auto", "gaussian", "corrected", "nested", "refined", "nuts"]
 Fallback = Literal["nuts", "warn", "raise"]
 type Seed = int | Iterable[int] | np.random.Generator | np.random.RandomState | None
 

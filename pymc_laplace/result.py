@@ -11,15 +11,16 @@ from pymc.backends.arviz import find_constants
 from scipy import sparse
 
 from pymc_laplace.arrays import Array
+from pymc_laplace.contracts.fit import Estimate, Fit
 from pymc_laplace.datasets import SAMPLE_DIMS, dataset
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.labels import parameter_labels
 from pymc_laplace.density.space import Function
 from pymc_laplace.fingerprint import FORMAT_VERSION, fingerprint
+from pymc_laplace.ladder.problem import Origin
 from pymc_laplace.linalg.dense import DenseFactor
-from pymc_laplace.methods.gaussian import MOST_DENSE, textbook_log_normalizer
-from pymc_laplace.methods.mode import Climb, Ending
-from pymc_laplace.methods.target import Estimate, Fit
+from pymc_laplace.methods.gaussian.laplace import MOST_DENSE, textbook_log_normalizer
+from pymc_laplace.methods.gaussian.newton import Climb
 
 _TEXTBOOK_FIELDS = ("log_evidence_gaussian", "log_likelihood", "log_occam_factor", "bic", "aic")
 
@@ -27,8 +28,8 @@ _TEXTBOOK_FIELDS = ("log_evidence_gaussian", "log_likelihood", "log_occam_factor
 def build_result(
     bound: BoundModel,
     fit: Fit,
+    origin: Origin,
     posterior: Mapping[str, Array],
-    peak: Climb | None,
     prior_mass: tuple[Estimate, str],
     chains: int,
 ) -> xr.DataTree:
@@ -41,15 +42,13 @@ def build_result(
     def by_chain(arrays: Mapping[str, Array]) -> dict[str, Array]:
         return {name: array.reshape(chains, len(array) // chains, *array.shape[1:]) for name, array in arrays.items()}
 
-    peak = None if fit.method == "nested" or (peak and peak.ending is Ending.RISING) else peak
-    centre = peak.point if peak else fit.centre
     groups = {
         "posterior": group(by_chain(posterior), SAMPLE_DIMS),
         "sample_stats": dataset(by_chain(fit.stats), {}, {}, SAMPLE_DIMS, attrs),
         "observed_data": group(_copies(bound.observations)),
         "constant_data": group(_copies(find_constants(model))),
-        "laplace_mode": group({} if centre is None else _mapped_back(bound, centre)),
-        "laplace": _laplace_group(bound, fit, peak if peak and peak.is_maximum else None, *prior_mass),
+        "laplace_mode": group({} if origin.centre is None else _mapped_back(bound, origin.centre)),
+        "laplace": _laplace_group(bound, fit, origin, *prior_mass),
     }
     return xr.DataTree.from_dict(
         {name: data for name, data in groups.items() if data.data_vars or name in ("posterior", "sample_stats")}
@@ -65,26 +64,26 @@ def _mapped_back(bound: BoundModel, point: Array) -> dict[str, Array]:
     return {variable.name: value[0, ...] for variable, value in zip(bound.constrained, values, strict=True)}
 
 
-def _laplace_group(bound: BoundModel, fit: Fit, mode: Climb | None, mass: Estimate, mass_note: str) -> xr.Dataset:
-    check, normalizer = fit.check, fit.log_normalizer
+def _laplace_group(bound: BoundModel, fit: Fit, origin: Origin, mass: Estimate, mass_note: str) -> xr.Dataset:
+    check, normalizer, mode = fit.check, fit.log_normalizer, origin.mode
     fields: dict[str, Any] = {
         "log_evidence": normalizer.value - mass.value,
         "log_evidence_se": np.hypot(normalizer.se, mass.se),
         "log_normalizer": normalizer.value,
         **(
-            _textbook_fields(bound, mode, mass.value - np.log(fit.copies))
+            _textbook_fields(bound, mode, mass.value - np.log(origin.copies))
             if mode
             else dict.fromkeys(_TEXTBOOK_FIELDS, np.nan)
         ),
         **{name: float(getattr(check, name)) for name in ("mean_error", "scale_error", "pareto_k", "ess")},
     }
     attrs = {
-        "method": fit.method,
+        "method": origin.method,
         "passed": int(check.passed),
         "format_version": FORMAT_VERSION,
         "fingerprint": json.dumps(fingerprint(bound)),
         **fit.notes,
-        **({"relabellings": fit.copies} if fit.copies > 1 else {}),
+        **({"relabellings": origin.copies} if origin.copies > 1 else {}),
         **({"evidence_note": mass_note} if mass_note else {}),
         **({"failure": check.failure} if check.failure else {}),
     }

@@ -55,6 +55,7 @@ def test_factor(pattern, solver, rank):
     pairs = [
         (root @ root.T, inverse),
         (factor.whiten(identity), root),
+        (factor.unroot(root.T), identity),
         (factor.solve(vector), inverse @ vector),
         (factor.entries(*places), inverse[places]),
         (factor.variances, inverse.diagonal()),

@@ -6,18 +6,18 @@ import numpy as np
 import pytest
 from scipy import special
 
+from pymc_laplace.checks.monte_carlo import coverage_check
 from pymc_laplace.linalg.dense import cholesky
-from pymc_laplace.methods.bridge import bridge
-from pymc_laplace.methods.gaussian import Gaussian
-from pymc_laplace.methods.target import Check, Estimate, Fit
-from pymc_laplace.nuts import Whitening, in_light_of
-from pymc_laplace.survey import Survey
+from pymc_laplace.methods.gaussian.laplace import Gaussian
+from pymc_laplace.methods.modes.search import mode_regions
+from pymc_laplace.methods.refined.bridge import bridged_to_gaussian
+from pymc_laplace.nuts import Whitening
 
 
 def test_bridge_sampling_finds_the_normaliser_of_a_skewed_density():
     rng = np.random.default_rng(0)
     target = SimpleNamespace(size=5, logp=lambda points: (2 * points - np.exp(points)).sum(axis=1) + 7)
-    estimate = bridge(target, np.log(rng.gamma(2, size=(4_000, 5))), 4_000, rng)
+    estimate = bridged_to_gaussian(target, np.log(rng.gamma(2, size=(4_000, 5))), 4_000, rng)
     assert abs(estimate.value - 5 * special.gammaln(2) - 7) < 3 * estimate.se < 0.05
 
 
@@ -30,17 +30,8 @@ def test_whitening_removes_a_strong_correlation(size):
     assert np.linalg.svd(white, compute_uv=False)[0] / np.sqrt(2_000) < 1.5
 
 
-@pytest.mark.parametrize(("centres", "passed"), [([-5.0], False), ([-5.0, 5.0], True)])
-def test_chains_must_visit_the_modes_that_were_found(centres, passed):
-    gaussians = [Gaussian(np.array([centre]), cholesky(np.eye(1))) for centre in (-5.0, 5.0)]
-    draws = np.random.default_rng(0).normal(centres, size=(500, len(centres))).reshape(-1, 1)
-    fit = in_light_of(Survey(None, None, gaussians, np.array([0.5, 0.5])), Fit("nuts", draws, Check(), Estimate()), "")
-    assert fit.check.passed == passed
-
-
-@pytest.mark.parametrize(("reach", "passed"), [(1, False), (100, True)])
-def test_chains_must_spread_over_many_small_modes(reach, passed):
-    gaussians = [Gaussian(np.array([10.0 * k]), cholesky(np.eye(1))) for k in range(100)]
+@pytest.mark.parametrize(("modes", "reach", "passed"), [(2, 1, False), (2, 2, True), (100, 1, False), (100, 100, True)])
+def test_chains_must_visit_the_modes_that_were_found(modes, reach, passed):
+    gaussians = [Gaussian(np.array([10.0 * k]), cholesky(np.eye(1))) for k in range(modes)]
     draws = np.random.default_rng(0).normal(10 * (np.arange(1000) % reach))[:, None]
-    found = Survey(None, None, gaussians, np.full(100, 0.01), is_complete=False)
-    assert in_light_of(found, Fit("nuts", draws, Check(), Estimate()), "").check.passed == passed
+    assert coverage_check([mode_regions(gaussians, np.full(modes, 1 / modes))], draws).passed == passed

@@ -5,7 +5,7 @@ import pytest
 from arviz_stats.base import array_stats
 from scipy import special, stats
 
-from pymc_laplace.methods.psis import smoothed
+from pymc_laplace.checks.psis import smoothed
 
 
 def log_ratios(target_sd, count):

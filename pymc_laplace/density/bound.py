@@ -84,6 +84,10 @@ class BoundModel:
             )
         return terms
 
+    @property
+    def potential_terms(self) -> list[Node]:
+        return [self.terms[potential] for potential in self.model.potentials]
+
     def outputs(self, names: Sequence[str]) -> list[Node]:
         return [self.lower(graph, name) for graph, name in zip(self.graphs.outputs(names), names, strict=True)]
 
@@ -96,8 +100,7 @@ class BoundModel:
 
     @cached_property
     def density(self) -> Density:
-        constrained = [node for variable, node in self.constrained.items() if variable.transform]
-        return Density(self.space, list(self.terms.values()), constrained)
+        return Density(self.space, list(self.terms.values()))
 
     def prior_of(self, variables: Sequence[Variable]) -> Density:
         """The prior of `variables` and of all that it depends on."""
@@ -131,5 +134,5 @@ class BoundModel:
     @cached_property
     def row_count(self) -> int:
         """`observation_count`; where only Potentials hold the data, the length of their longest array."""
-        nodes = ancestors(self.terms[potential] for potential in self.model.potentials)
+        nodes = ancestors(self.potential_terms)
         return self.observation_count or max((node.size for node in nodes if not node.is_constant), default=0)

@@ -23,6 +23,10 @@ class Chart:
                 lengths = range(1, math.isqrt(2 * variable.size) + 1)
                 self._rows += [slice(span.start + math.comb(n, 2), span.start + math.comb(n + 1, 2)) for n in lengths]
         self.is_scale[[row.stop - 1 for row in self._rows]] = True
+        self.is_plain = np.ones(space.size, bool)
+        """Marks the coordinates that are the model's own."""
+        for row in self._rows:
+            self.is_plain[row] = False
 
     def to_model(self, points: Array) -> Array:
         values = points.copy()

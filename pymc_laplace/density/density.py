@@ -23,9 +23,9 @@ _FEWEST_ROWS, _ROWS_PER_PARAMETER = 2_000, 60
 class Density:
     """The log density, its gradient and its negative Hessian. Points are rows; impossible ones give -inf."""
 
-    def __init__(self, space: Space, terms: Sequence[Node], constrained: Sequence[Node] = ()) -> None:
+    def __init__(self, space: Space, terms: Sequence[Node]) -> None:
         self.space, self.terms, self.size = space, list(terms), space.size
-        self._total, self._constrained = sum_of(terms), constrained
+        self._total = sum_of(terms)
         self._logp = Function(space, [self._total])
         self.cost, self.overhead = self._logp.program.cost + 10 * self.size, self._logp.program.overhead
         self._steps: Array | None = None
@@ -57,10 +57,6 @@ class Density:
             values = np.concatenate([values, block.ravel() / 2])
         return layout.assemble(-values, sums)
 
-    def constrain(self, points: Array) -> Array:
-        """The transformed variables on the user's scale, side by side."""
-        return self._constrain.flat(points) if self._constrained else points[:, :0]
-
     @cached_property
     def is_log_concave(self) -> bool:
         """True only where the graph proves it."""
@@ -78,10 +74,6 @@ class Density:
             return None
         sketch = Density(self.space, [_thinned(term, kept, rng) for term in self.terms])
         return sketch if sketch.cost < self.cost / 3 else None
-
-    @cached_property
-    def _constrain(self) -> Function:
-        return Function(self.space, self._constrained)
 
     def _steps_near(self, point: Array) -> Array:
         if self._steps is None:
@@ -122,4 +114,5 @@ def _thinned(term: Node, kept: int, rng: np.random.Generator) -> Node:
 
 
 def impossible_if_nan(logp: Array) -> Array:
-    return np.where(np.isnan(logp), -np.inf, logp)
+    """An overflow to +inf is no density either."""
+    return np.where(logp < np.inf, logp, -np.inf)

@@ -48,6 +48,8 @@ class Space:
         ends = list(itertools.accumulate((variable.size for variable in self.variables), initial=0))
         self.spans = dict(zip(self.variables, itertools.starmap(slice, itertools.pairwise(ends)), strict=True))
         self.size = ends[-1]
+        self.owner_numbers = np.arange(len(self.variables)).repeat(np.diff(ends))
+        """For each coordinate, the place of its variable."""
 
     def split(self, points: Array, variables: Iterable[Variable] | None = None) -> list[Array]:
         """Flat points as the tape's inputs."""

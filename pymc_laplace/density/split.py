@@ -65,6 +65,7 @@ class SplitModel:
         self.is_gaussian_beside_sites = all(known.get(part, 0) <= 2 for part in rest)
         own = [bound.terms[variable.rv] for variable in self.hyper.variables]
         self._prior = Function(self.hyper, [sum_of([term for term in own if term not in known])])
+        self.designs = [site.design for site in self.sites]
         self._compile(rest, tangents)
 
     def _add_site(self, part: Node, known: dict[Node, int], tangents: Tangents) -> bool:
@@ -117,7 +118,7 @@ class Conditional:
 
     def __init__(self, model: SplitModel, hyper: Array) -> None:
         self._model, self._hyper, self.size = model, model.hyper.split(hyper[None]), model.latent.size
-        self.designs = [site.design for site in model.sites]
+        self.designs = model.designs
         self.is_quadratic = model.is_gaussian_beside_sites
         self._curvature: tuple[Array, Array] | None = None
         values = iter(model.jacobians(*self._inputs(np.zeros((1, self.size)))))
@@ -141,10 +142,10 @@ class Conditional:
         width = len(predictors)
         return values[:width], -values[width:].reshape(width, width, -1)
 
-    def slope(self, point: Array, pulls: Sequence[Array], with_rest: bool = True) -> Array:
-        """The gradient of Σ pulls · predictors, and of the terms that are not sites."""
+    def slope(self, point: Array, row_slopes: Sequence[Array], with_rest: bool = True) -> Array:
+        """The gradient of Σ row_slopes · predictors, and of the terms that are not sites."""
         program = self._model.slope if with_rest else self._model.pull
-        return flatten(program.safely(*self._inputs(point[None]), *(row[None] for pull in pulls for row in pull)))[0]
+        return flatten(program.safely(*self._inputs(point[None]), *(row[None] for own in row_slopes for row in own)))[0]
 
     def precision(self, point: Array, weights: Sequence[Array]) -> Precision:
         """That of the terms that are not sites, plus Jᵀ W J for each site."""

@@ -25,6 +25,10 @@ class Factor(ABC):
         """F times each row: standard normal rows become draws from N(0, H⁻¹)."""
 
     @abstractmethod
+    def unroot(self, deviations: Array) -> Array:
+        """F⁻¹ times each row: the noise that `root` maps to it."""
+
+    @abstractmethod
     def whiten(self, gradients: Array) -> Array:
         """Fᵀ times each row."""
 

@@ -55,6 +55,9 @@ class DenseFactor(Factor):
             result[:, span] = (noise[:, span] - result[:, span.stop :] @ self.lower[span.stop :, span]) @ corner
         return result
 
+    def unroot(self, deviations: Array) -> Array:
+        return deviations @ self.lower
+
     def whiten(self, gradients: Array) -> Array:
         if self.size <= _BLOCK:
             return gradients @ self._blocks[0][1].T

@@ -43,6 +43,13 @@ class LdlFactor(Factor):
     def root(self, noise: Array) -> Array:
         return self._substitute(noise / np.sqrt(self._pivots), backwards=True).take(self._position, axis=1)
 
+    def unroot(self, deviations: Array) -> Array:
+        starts, rows, values = self._lower
+        permuted = deviations.take(self._order, axis=1)
+        return (permuted + permuted @ sparse.csc_array((values, rows, starts), (self.size,) * 2)) * np.sqrt(
+            self._pivots
+        )
+
     def whiten(self, gradients: Array) -> Array:
         return self._substitute(gradients.take(self._order, axis=1), backwards=False) / np.sqrt(self._pivots)
 

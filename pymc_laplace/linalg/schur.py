@@ -88,6 +88,11 @@ class SchurFactor(Factor):
         result[:, self._analysis.first] = (noise[:, : len(self._scale)] - rest @ self._coupling.T) / self._scale
         return result
 
+    def unroot(self, deviations: Array) -> Array:
+        rest = deviations[:, self._analysis.rest]
+        first = deviations[:, self._analysis.first] * self._scale + rest @ self._coupling.T
+        return np.hstack([first, self._corner.unroot(rest)])
+
     def whiten(self, gradients: Array) -> Array:
         first = gradients[:, self._analysis.first] / self._scale
         return np.hstack([first, self._corner.whiten(gradients[:, self._analysis.rest] - first @ self._coupling)])

@@ -85,11 +85,14 @@ class LowRankFactor(Factor):
         self._base, self._directions, self._stretch = base, directions, stretch
         self.size, self.log_det = base.size, base.log_det + float(np.log(stretch).sum())
 
-    def _shrink(self, rows: Array) -> Array:
-        return rows + (rows @ self._directions.T * (self._stretch**-0.5 - 1)) @ self._directions
+    def _shrink(self, rows: Array, power: float = -0.5) -> Array:
+        return rows + (rows @ self._directions.T * (self._stretch**power - 1)) @ self._directions
 
     def root(self, noise: Array) -> Array:
         return self._base.root(self._shrink(noise))
+
+    def unroot(self, deviations: Array) -> Array:
+        return self._shrink(self._base.unroot(deviations), power=0.5)
 
     def whiten(self, gradients: Array) -> Array:
         return self._shrink(self._base.whiten(gradients))

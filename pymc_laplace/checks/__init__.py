@@ -1,0 +1,1 @@
+"""The verdict on an approximation, whichever method made it."""

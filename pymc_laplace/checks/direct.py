@@ -1,0 +1,122 @@
+"""Draws straight from an approximation, and the verdict on it.
+
+Three looks make up the verdict. The bulk is judged by importance weights where those are affordable and even, and
+otherwise by gradients. The tails are judged along the marginals that look worst. The evidence is judged last.
+"""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from pymc_laplace import progress
+from pymc_laplace.arrays import Array
+from pymc_laplace.checks import evidence, stein
+from pymc_laplace.checks.interpolation import FIRST_CONDITIONS, interpolation_errors
+from pymc_laplace.checks.lines import Surveyor, shape_errors
+from pymc_laplace.checks.promise import IMPOSSIBLE_DRAWS, MARGIN
+from pymc_laplace.checks.psis import smoothed
+from pymc_laplace.checks.quantities import Scale, scale_of
+from pymc_laplace.checks.weights import weighted_errors
+from pymc_laplace.contracts.approximation import Refusal, Transport, columns
+from pymc_laplace.contracts.candidate import Candidate, Quantities
+from pymc_laplace.contracts.fit import Check, Estimate, Fit, Request
+
+_FEWEST_WEIGHED, _WEIGHTS_WORK = 2_000, 3e8
+"""Weights need so many draws to resolve half of the promised errors, and may cost this much beyond the request."""
+_MOST_WEIGHED_PARAMETERS = 300
+"""Beyond this, comparing all correlations would cost more than the draws."""
+_EVEN = 0.5
+"""The efficiency of weights whose own variance can be trusted."""
+_BEYOND_WEIGHTS = 1.5
+"""Gradients overstate errors, but not by this factor. Weights cannot clear an approximation that is so far off."""
+_IMPOSSIBLE = Check(np.inf, np.inf, failure=IMPOSSIBLE_DRAWS)
+
+
+def direct_draws(candidate: Candidate[Transport], request: Request) -> Fit | Refusal:
+    progress.stage("Checking the approximation")
+    target, transport, rng = candidate.target, candidate.approximation, request.rng
+    scale = scale_of(candidate.quantities, transport, rng)
+    outright = transport.outright(FIRST_CONDITIONS, rng)
+    found = stein.fresh_probe(target, outright, rng)
+    by_gradients = partial(_by_gradients, candidate, outright, found, scale, rng)
+    weighed = _weighed_count(candidate, request)
+    can_weigh = weighed >= _FEWEST_WEIGHED and target.size <= _MOST_WEIGHED_PARAMETERS
+    check = _first_look(outright, found, candidate.quantities, scale) if can_weigh else by_gradients()
+    if found.is_valid and (check.passed or request.keeps_failures):
+        check = check.beside(shape_errors(Surveyor(target, transport, candidate.quantities, scale, rng)).check())
+    if not (check.passed or request.keeps_failures):
+        return Refusal(check.failure)
+    progress.stage("Drawing")
+    if weighed:
+        points, logq = transport.sample(max(request.count, weighed), rng)
+        logp = target.logp(points[:weighed])
+        ratios, draws = logp - logq[:weighed], columns(points[: request.count], request.wanted)
+    else:
+        ratios, draws = np.zeros(0), transport.sample_coordinates(request.count, rng, request.wanted)
+    if can_weigh:
+        bulk = _by_weights(candidate, points[:weighed], ratios) or by_gradients()
+        check = bulk.beside(check)
+    estimate, evidence_check = _evidence(candidate, found, ratios, check.passed, rng)
+    check = check.failing("" if np.isfinite(ratios).all() else IMPOSSIBLE_DRAWS).beside(evidence_check)
+    check = replace(check, ess=request.count, pareto_k=smoothed(max(ratios, found.log_ratios, key=len)).pareto_k)
+    stats = {"lp": logp[: request.count], "logq": logq[: request.count]} if request.with_logp else {}
+    return Fit(draws, check, estimate, stats)
+
+
+def _weighed_count(candidate: Candidate[Transport], request: Request) -> int:
+    """How many draws get their log density."""
+    target = candidate.target
+    is_cheap = _FEWEST_WEIGHED * target.cost < _WEIGHTS_WORK and target.size <= _MOST_WEIGHED_PARAMETERS
+    return max(request.count * request.with_logp, _FEWEST_WEIGHED * is_cheap)
+
+
+def _first_look(transport: Transport, found: stein.Probe, quantities: Quantities, scale: Scale) -> Check:
+    """It fails only what is not worth weighing."""
+    if not found.is_valid:
+        return _IMPOSSIBLE
+    errors = stein.Moves(transport, found, quantities, scale).errors()
+    return errors.check() if errors.share(-MARGIN) > _BEYOND_WEIGHTS else Check()
+
+
+def _by_gradients(
+    candidate: Candidate[Transport], outright: Transport, found: stein.Probe, scale: Scale, rng: np.random.Generator
+) -> Check:
+    """Gradients see only the noise, so what the method knows about the conditions counts too."""
+    errors = stein.settled_errors(replace(candidate, approximation=outright), found, scale, rng)
+    check = candidate.check.beside(errors.check() if errors else _IMPOSSIBLE)
+    if check.passed:
+        return check.beside(interpolation_errors(candidate.approximation, candidate.quantities, scale, rng).check())
+    return check
+
+
+def _by_weights(candidate: Candidate[Transport], points: Array, log_ratios: Array) -> Check | None:
+    """None where the weights cannot tell."""
+    weights = smoothed(log_ratios)
+    if not weights.ess:
+        return None
+    errors = weighted_errors(candidate.quantities(points), weights.values, np.full(len(points), 1 / len(points)))
+    is_refuted = errors.share(-2 * MARGIN) > 1 and weights.is_reliable
+    is_decided = not errors.is_open and weights.efficiency > _EVEN and weights.is_reliable
+    return errors.check() if is_refuted or is_decided else None
+
+
+def _evidence(
+    candidate: Candidate[Transport], found: stein.Probe, ratios: Array, may_draw: bool, rng: np.random.Generator
+) -> tuple[Estimate, Check]:
+    target, own = candidate.target, candidate.log_normalizer
+
+    def more(count: int) -> Array:
+        points, logq = candidate.approximation.sample(count, rng)
+        return target.logp(points) - logq
+
+    is_paired = len(ratios) < len(found.log_ratios)
+    ratios = found.log_ratios if is_paired else ratios
+    if own is None:
+        estimate = evidence.sharpened(ratios, is_paired, more, target.cost) if may_draw else None
+        estimate, check = estimate or evidence.from_ratios(ratios, is_paired), Check()
+    elif np.isnan(own.se) or smoothed(ratios).ess > _FEWEST_WEIGHED / 4:
+        estimate, check = evidence.reconciled(own, evidence.from_ratios(ratios, is_paired))
+    else:
+        estimate, check = own, Check()
+    return estimate, check.beside(evidence.precision_check(estimate, target.size))

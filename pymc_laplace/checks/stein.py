@@ -1,0 +1,157 @@
+"""The errors of an approximation, from the target's gradients at antithetic draws.
+
+In the approximation's own coordinates u, it is standard normal and the target is that times a weight w(u). The
+residual r = ∇ ln w is zero where the approximation is exact. To first order, moving each draw by E r + (r - E r) / 2
+makes it a draw of the target: by Stein's identity, that mends every mean and covariance exactly, and overstates
+the error of a third moment by a half. So the change in any quantity under that move estimates its error. What is
+left is of the order of Var r. Each quantity has its own estimate, so this works where importance weights collapse.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_laplace.arrays import Array
+from pymc_laplace.checks.promise import TAIL_SCORE, Error, Errors
+from pymc_laplace.checks.quantities import Scale
+from pymc_laplace.contracts.approximation import Transport, log_normal
+from pymc_laplace.contracts.candidate import Candidate, Quantities
+from pymc_laplace.contracts.target import GRADIENT_COST, Target
+
+FEWEST_PAIRS = 8
+"""With fewer, the standard errors are themselves too noisy to rest a verdict on."""
+_QUICK_PAIRS, _QUICK_WORK = 128, 2e6
+"""A first probe is as large as costs nothing that can be noticed."""
+_ASSURED_PAIRS, _MOST_PAIRS, _MOST_WORK, _MOST_ELEMENTS = 256, 4_096, 1e9, 1e7
+"""Even on a dear target, a few hundred pairs cost far less than the thousands of draws of any later method."""
+_LONGEST_MOVE = 2.0
+"""In sds. Any longer move means failure already, and could overflow."""
+_ROUGHEST = 16
+"""Correlations are checked between so many quantities and all others. An error is bounded by their roughness."""
+
+
+class Probe(NamedTuple):
+    """The target at some draws of a transport. `slopes` are its gradients at the `points`."""
+
+    conditions: Array
+    noise: Array
+    points: Array
+    logp: Array
+    slopes: Array
+    log_ratios: Array
+    residuals: Array
+
+    @property
+    def pairs(self) -> int:
+        return len(self.noise) // 2
+
+    @property
+    def is_possible(self) -> Array:
+        return np.isfinite(self.log_ratios) & (np.abs(self.residuals) < 1e100).all(axis=1)
+
+    @property
+    def is_valid(self) -> bool:
+        return bool(self.is_possible.all())
+
+
+def prober(target: Target, transport: Transport, conditions: Array) -> Callable[[Array], Probe]:
+    """A function of the noise, for fixed conditions."""
+    place, condition_logq = transport.given(conditions), transport.condition_logq(conditions)
+
+    def at(noise: Array) -> Probe:
+        image = place(noise)
+        logp, slopes = target.logp_grad(image.points)
+        log_ratios = logp - (condition_logq + log_normal(noise) - image.log_volume)
+        residuals = image.pull(slopes) + image.volume_slope + noise
+        return Probe(conditions, noise, image.points, logp, slopes, log_ratios, residuals)
+
+    return at
+
+
+def typical_probe(target: Target, transport: Transport, noise: Array) -> Probe:
+    return prober(target, transport, transport.typical_conditions(len(noise)))(noise)
+
+
+def fresh_probe(target: Target, transport: Transport, rng: np.random.Generator, pairs: int | None = None) -> Probe:
+    """At antithetic pairs, which are consecutive rows."""
+    pairs = pairs or int(np.clip(_QUICK_WORK / (2 * GRADIENT_COST * target.cost), FEWEST_PAIRS, _QUICK_PAIRS))
+    conditions = transport.conditions(pairs, rng).repeat(2, axis=0)
+    return prober(target, transport, conditions)(antithetic(pairs, transport.width, rng))
+
+
+def affordable_pairs(target: Target) -> int:
+    by_work = np.clip(_MOST_WORK / (2 * GRADIENT_COST * target.cost), _ASSURED_PAIRS, _MOST_PAIRS)
+    return int(max(min(by_work, _MOST_ELEMENTS / target.size), 4 * FEWEST_PAIRS))
+
+
+def antithetic(pairs: int, size: int, rng: np.random.Generator) -> Array:
+    """Pairs ±ε, with exactly unit covariance where there are enough of them, and unit variances otherwise."""
+    half = rng.standard_normal((pairs, size))
+    if pairs >= 2 * size:
+        half = half @ np.linalg.inv(np.linalg.cholesky(half.T @ half / pairs)).T
+    else:
+        half /= np.sqrt((half**2).mean(axis=0))
+    return np.stack([half, -half], axis=1).reshape(2 * pairs, size)
+
+
+class Moves:
+    """How each quantity changes, in its own sds, when a valid probe's draws move towards the target."""
+
+    def __init__(self, transport: Transport, found: Probe, quantities: Quantities, scale: Scale) -> None:
+        step = np.clip((found.residuals + found.residuals.mean(axis=0)) / 2, -_LONGEST_MOVE, _LONGEST_MOVE)
+        place = transport.given(found.conditions)
+        ahead, behind = (scale.scores(quantities(place(found.noise + sign * step).points)) for sign in (1, -1))
+        scores = np.nan_to_num(scale.scores(quantities(found.points)))
+        self._scores, moves = scores - scores.mean(axis=0), np.nan_to_num((ahead - behind) / 2)
+        self._variance = (self._scores**2).mean(axis=0) + 1e-12
+        self.shift = moves.mean(axis=0)
+        """The first-order error of each mean."""
+        self._centred = moves - self.shift
+        self.stretch = (self._scores * self._centred).mean(axis=0) / self._variance
+        """The first-order relative error of each sd."""
+        self.roughness = 4 * (self._centred**2).mean(axis=0)
+        """The variance of each residual, which adds to the quantity's variance at second order."""
+
+    def errors(self) -> Errors:
+        rest = self._centred - self.stretch * self._scores
+        shift_se, stretch_se = _se(self._centred), _se(self._scores * rest) / self._variance
+        roughness_se = 4 * _se(self._centred**2)
+        mean = Error(np.abs(self.shift) + self.roughness / 4, np.hypot(shift_se, roughness_se / 4))
+        sd = Error(np.abs(self.stretch) + self.roughness / 2, np.hypot(stretch_se, roughness_se / 2))
+        skew_terms = (self._scores**2 - 1) * rest * (TAIL_SCORE**2 - 1) / 3
+        quantile = Error(
+            mean.size + TAIL_SCORE * sd.size + np.abs(skew_terms.mean(axis=0)),
+            np.sqrt(mean.se**2 + (TAIL_SCORE * sd.se) ** 2 + _se(skew_terms) ** 2),
+        )
+        return Errors(mean, sd, quantile, correlation_error(self._scores, rest))
+
+
+def correlation_error(scores: Array, moves: Array) -> Error:
+    """The change that `moves` make to the covariances of the most moved quantities with all others."""
+    spread = (moves**2).mean(axis=0)
+    own, count = np.argsort(-spread)[:_ROUGHEST], len(moves)
+    change = (moves[:, own].T @ scores + scores[:, own].T @ moves) / count
+    noise = np.sqrt((spread[own, None] + spread) / count)
+    # There are so many pairs that the largest estimate is mostly noise, whose expected maximum is taken off.
+    return Error(np.abs(change) - noise * np.sqrt(2 * np.log(change.size)), 1.5 * noise)
+
+
+def _se(terms: Array) -> Array:
+    """Of the mean of antithetic rows."""
+    pairs = (terms[::2] + terms[1::2]) / 2
+    return pairs.std(axis=0, ddof=1) / np.sqrt(len(pairs))
+
+
+def settled_errors(
+    candidate: Candidate[Transport], found: Probe, scale: Scale, rng: np.random.Generator
+) -> Errors | None:
+    """The probe is doubled while the verdict is open and the budget lasts. None if a draw is impossible."""
+    target, transport = candidate.target, candidate.approximation
+    while found.is_valid:
+        errors = Moves(transport, found, candidate.quantities, scale).errors()
+        if not errors.is_open or 2 * found.pairs > affordable_pairs(target):
+            return errors
+        more = fresh_probe(target, transport, rng, found.pairs)
+        found = Probe(*map(np.concatenate, zip(found, more, strict=True)))
+    return None

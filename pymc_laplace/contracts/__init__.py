@@ -1,0 +1,1 @@
+"""What the methods, the checks and the ladder pass to one another."""

@@ -1,0 +1,65 @@
+"""A request for draws, and what comes back."""
+
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_laplace.arrays import Array
+
+
+@dataclass(frozen=True)
+class Request:
+    """`count` draws of the coordinates in `wanted`, which is increasing."""
+
+    count: int
+    wanted: Array
+    with_logp: bool
+    rng: np.random.Generator
+    keeps_failures: bool = False
+    """Whether draws that are sure to fail their check are still wanted."""
+
+
+@dataclass(frozen=True)
+class Check:
+    """A verdict, with the worst errors in posterior sds. `failure` says what breaks the promise, if anything."""
+
+    mean_error: float = np.nan
+    scale_error: float = np.nan
+    pareto_k: float = np.nan
+    ess: float = np.nan
+    failure: str = ""
+
+    @property
+    def passed(self) -> bool:
+        return not self.failure
+
+    def failing(self, failure: str) -> "Check":
+        """An empty `failure` changes nothing."""
+        return replace(self, failure=failure or self.failure)
+
+    def beside(self, other: "Check") -> "Check":
+        """The worse of each figure. This check's failure comes first."""
+        return Check(
+            float(np.fmax(self.mean_error, other.mean_error)),
+            float(np.fmax(self.scale_error, other.scale_error)),
+            float(np.fmax(self.pareto_k, other.pareto_k)),
+            float(np.fmin(self.ess, other.ess)),
+            self.failure or other.failure,
+        )
+
+
+class Estimate(NamedTuple):
+    value: float = np.nan
+    se: float = np.nan
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Draws of the requested coordinates on the unconstrained scale, with what is known about them."""
+
+    draws: Array
+    check: Check
+    log_normalizer: Estimate
+    stats: dict[str, Array] = field(default_factory=dict)
+    notes: dict[str, str] = field(default_factory=dict)

@@ -1,0 +1,39 @@
+"""The transformed variables and Deterministics of a result, as columns for the checks to watch."""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from pymc_laplace.arrays import Array
+from pymc_laplace.density.space import Function, Space
+from pymc_laplace.tape.node import Node, ancestors, dependents
+from pymc_laplace.tape.slicing import RowSlicer
+
+
+class Outputs:
+    """Those of `nodes` that are continuous functions of the parameters alone, flattened and side by side."""
+
+    def __init__(self, space: Space, nodes: Iterable[Node], noise: Node) -> None:
+        nodes = [node for node in dict.fromkeys(nodes) if node.dtype == float and node not in space.nodes]
+        ordered = ancestors(nodes)
+        varying, random = dependents(ordered, space.nodes), dependents(ordered, [noise])
+        self._space, self._nodes = space, [node for node in nodes if node in varying and node not in random]
+        self.owners = np.arange(len(self._nodes)).repeat([node.size for node in self._nodes])
+
+    def __call__(self, points: Array) -> Array:
+        return Function(self._space, self._nodes).flat(points)
+
+    def only(self, columns: Array) -> Callable[[Array], Array]:
+        """A function for some columns, in increasing order, that computes only the rows which hold them."""
+        parts, places = list[Node](), []
+        for owner in np.unique(self.owners[columns]):
+            node = self._nodes[owner]
+            elements = columns[self.owners[columns] == owner] - np.searchsorted(self.owners, owner)
+            width = node.size // node.shape[-1] if node.ndim else 1
+            rows, position = np.unique(elements // width, return_inverse=True)
+            places.append(sum(part.size for part in parts) + position * width + elements % width)
+            parts.append(node if len(rows) * width == node.size else RowSlicer(rows, self._space.nodes)(node))
+        if not parts:
+            return lambda points: points[:, :0]
+        function, index = Function(self._space, parts), np.concatenate(places)
+        return lambda points: function.flat(points)[:, index]

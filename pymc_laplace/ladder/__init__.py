@@ -1,0 +1,1 @@
+"""Which method runs, and why one was refused."""

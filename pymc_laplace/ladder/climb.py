@@ -1,0 +1,107 @@
+"""Climbing the ladder: the first rung whose draws pass their check gives the result."""
+
+import logging
+import warnings
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_laplace.arrays import Array
+from pymc_laplace.contracts.approximation import Refusal, columns
+from pymc_laplace.contracts.fit import Estimate, Fit
+from pymc_laplace.density.symmetry import reflections
+from pymc_laplace.errors import LaplaceError, LaplaceWarning
+from pymc_laplace.ladder.last_resort import by_nuts
+from pymc_laplace.ladder.problem import Origin, Problem
+from pymc_laplace.ladder.rungs import Rung, rungs_for
+from pymc_laplace.methods.modes.mirrors import with_mirror_image
+
+logger = logging.getLogger("pymc_laplace")
+_ADVICE = 'The defaults, `method="auto"` and `fallback="nuts"`,'
+
+
+class Outcome(NamedTuple):
+    fit: Fit
+    origin: Origin
+
+
+def climb_ladder(problem: Problem) -> Outcome:
+    wanted, mirrors = problem.request.wanted, reflections(problem.bound)
+    if mirrors:  # a mirror image is found from whole draws
+        problem = replace(problem, request=replace(problem.request, wanted=np.arange(problem.density.size)))
+    fit, origin = _first_to_pass(problem, mirrors)
+    return Outcome(replace(fit, draws=columns(fit.draws, wanted)), origin)
+
+
+def _first_to_pass(problem: Problem, mirrors: list[Array]) -> Outcome:
+    options, failed, reasons = problem.options, list[Outcome](), list[str]()
+    for rung in rungs_for(problem):
+        outcome = _attempt(problem, rung, mirrors, reasons)
+        if outcome and outcome.fit.check.passed:
+            return outcome
+        failed = [min([*failed, outcome], key=_badness)] if outcome else failed
+    reason = "; ".join(dict.fromkeys(filter(None, reasons)))
+    if options.method == "nuts" or (options.method == "auto" and options.fallback == "nuts"):
+        return _last_resort(problem, reason, mirrors)
+    if options.fallback == "raise" or not failed:
+        raise LaplaceError(
+            f"No Laplace approximation passed its accuracy check: {reason}. {_ADVICE} go on to other methods."
+        )
+    fit, origin = failed[0]
+    _warn(
+        f"The {origin.method!r} approximation failed its accuracy check: {fit.check.failure}. {_ADVICE} correct this."
+    )
+    return failed[0]
+
+
+def _attempt(problem: Problem, rung: Rung, mirrors: list[Array], reasons: list[str]) -> Outcome | None:
+    """Why it did not pass joins `reasons`."""
+    proposal = rung.propose(problem)
+    if isinstance(proposal, Refusal):
+        reasons.append(proposal.reason)
+        return None
+    origin = replace(proposal.origin, method=rung.method or proposal.origin.method)
+    if origin.failure and not problem.request.keeps_failures:
+        reasons.append(origin.failure)
+        return None
+    fit = rung.draw(proposal.candidate, problem.request)
+    if isinstance(fit, Refusal):
+        reasons.append(f"with {rung.name}, {fit.reason}")
+        return None
+    outcome = _completed(problem, fit, origin, mirrors)
+    reasons.append(f"with {rung.name}, {outcome.fit.check.failure}")
+    return outcome
+
+
+def _completed(problem: Problem, fit: Fit, origin: Origin, mirrors: list[Array]) -> Outcome:
+    """With what holds for every method: the survey's verdict, relabellings and mirror images."""
+    estimate = Estimate(fit.log_normalizer.value + np.log(origin.copies), fit.log_normalizer.se)
+    fit = replace(fit, check=fit.check.failing(origin.failure), log_normalizer=estimate, notes=origin.notes | fit.notes)
+    for signs in mirrors if fit.check.passed else []:
+        fit = with_mirror_image(problem.density, fit, signs, problem.request.rng)
+    return Outcome(fit, origin)
+
+
+def _last_resort(problem: Problem, reason: str, mirrors: list[Array]) -> Outcome:
+    note = f"Sampled with NUTS, because {reason or 'it was asked for'}."
+    if problem.options.method == "auto":
+        logger.warning(note)
+    fit, origin = by_nuts(problem)
+    origin = replace(origin, notes={"note": f"{note} {origin.notes.get('note', '')}".strip()})
+    outcome = _completed(problem, fit, origin, mirrors)
+    if failure := outcome.fit.check.failure:
+        _warn(f'{failure}. Try `nuts_kwargs={{"target_accept": 0.99}}`, more `draws` or another form.')
+    return outcome
+
+
+def _badness(outcome: Outcome) -> float:
+    """A fault that the check could not measure counts as a whole sd."""
+    check = outcome.fit.check
+    measured = np.nan_to_num(max(check.mean_error, check.scale_error), nan=np.inf)
+    return float(measured + bool(outcome.origin.failure))
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, LaplaceWarning, skip_file_prefixes=(str(Path(__file__).parents[1]),))

@@ -1,0 +1,145 @@
+"""The ladder. A rung is an approximation, and a way to turn it into checked draws."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from pymc_laplace.checks.direct import direct_draws
+from pymc_laplace.contracts.approximation import Refusal, Transport
+from pymc_laplace.contracts.candidate import Candidate
+from pymc_laplace.contracts.fit import Estimate, Fit, Request
+from pymc_laplace.density.latent import is_multilevel
+from pymc_laplace.errors import LaplaceError
+from pymc_laplace.ladder import diagnosis
+from pymc_laplace.ladder.problem import Problem, Proposal
+from pymc_laplace.methods.corrected.recentring import looks_exact
+from pymc_laplace.methods.corrected.reshaping import NOTHING_TO_RESHAPE
+from pymc_laplace.methods.gaussian.laplace import Gaussian, textbook_log_normalizer
+from pymc_laplace.methods.importance.adaptation import MOST_DIMENSIONS, adaptive_draws
+from pymc_laplace.methods.importance.mixture import Mixture
+from pymc_laplace.methods.importance.weighting import resampled_draws
+from pymc_laplace.methods.modes.ridges import gaussians_along
+from pymc_laplace.methods.refined.chains import refined_draws
+from pymc_laplace.methods.refined.preconditioning import around_point
+
+_FEW_PARAMETERS, _CHEAP = 25, 3e4
+"""With so few, adaptive importance sampling almost always passes; at this cost, sooner than anything else."""
+
+type Propose = Callable[[Problem], Proposal[Any] | Refusal]
+
+
+class Rung(NamedTuple):
+    """`name` introduces its failure. `method`, if given, is the result's in place of the approximation's own."""
+
+    name: str
+    propose: Propose
+    draw: Callable[[Candidate[Any], Request], Fit | Refusal]
+    method: str = ""
+
+
+def _textbook(problem: Problem) -> Proposal[Transport] | Refusal:
+    peak, proposal = problem.survey.peak, problem.at_mode
+    if not peak.is_maximum or isinstance(proposal, Refusal):
+        raise LaplaceError(
+            f"There is no Gaussian approximation: {diagnosis.no_mode(problem.bound, peak)}. "
+            'The default, `method="auto"`, does not need one.'
+        )
+    formula = Estimate(textbook_log_normalizer(peak))
+    return replace(proposal, candidate=replace(proposal.candidate, log_normalizer=formula))
+
+
+def _textbook_if_exact(problem: Problem) -> Proposal[Transport] | Refusal:
+    peak = problem.survey.peak
+    is_worth_checking = peak.is_maximum and looks_exact(problem.trial, textbook_log_normalizer(peak))
+    return _textbook(problem) if is_worth_checking else Refusal("")
+
+
+def _reshaped_if_dear(problem: Problem) -> Proposal[Transport] | Refusal:
+    is_cheap = problem.density.size <= _FEW_PARAMETERS and problem.density.cost < _CHEAP
+    return Refusal("") if is_cheap or problem.survey.complication else problem.reshaped
+
+
+def _mixture(problem: Problem) -> Proposal[Mixture] | Refusal:
+    """Of every mode, and of Gaussians along the main one's heavy ridges."""
+    found = problem.survey
+    if problem.density.size > MOST_DIMENSIONS:
+        return Refusal("")
+    proposal = problem.at_mode if len(found.gaussians) > 1 else problem.recentred
+    if isinstance(proposal, Refusal):
+        return proposal
+    main = proposal.candidate.approximation
+    assert isinstance(main, Gaussian)
+    tails = [gaussians_along(ridge, found.gaussians[0]) for ridge in found.ridges]
+    mixture = Mixture.of([main, *found.gaussians[1:]], list(found.shares), tails)
+    candidate = Candidate(found.target, mixture, proposal.candidate.quantities)
+    return Proposal(candidate, problem.surveyed("corrected", found.unseen))
+
+
+def _best_gaussian(problem: Problem) -> Proposal[Transport] | Refusal:
+    """Markov chains need no more than a place to start and rough scales."""
+    origin = problem.surveyed("refined", problem.survey.unseen)
+    for proposal in (problem.reshaped, problem.recentred):
+        if isinstance(proposal, Proposal):
+            return replace(proposal, origin=origin)
+    transport = around_point(problem.start, problem.density.precision(problem.start).diagonal())
+    return Proposal(Candidate(problem.density, transport, problem.watching(transport)), origin)
+
+
+def _nested_reshaped(problem: Problem) -> Proposal[Transport] | Refusal:
+    """Other shapes mend only the latent block."""
+    nested = problem.nested
+    return problem.nested_reshaped if isinstance(nested, Proposal) and nested.candidate.check.passed else Refusal("")
+
+
+def _nested_with_right_shapes(problem: Problem) -> Proposal[Transport] | Refusal:
+    """Weights do not see a tail that the proposal lacks."""
+    return problem.nested if problem.nested_reshaped is NOTHING_TO_RESHAPE else problem.nested_reshaped
+
+
+def _best_nested(problem: Problem) -> Proposal[Transport] | Refusal:
+    return problem.nested_reshaped if isinstance(problem.nested_reshaped, Proposal) else problem.nested
+
+
+def _after_survey(rung: Rung) -> Rung:
+    """A nested rung for a model whose joint modes are known, and which its own search need not find again."""
+
+    def propose(problem: Problem) -> Proposal[Any] | Refusal:
+        found = problem.survey
+        if (count := len(found.gaussians) * found.copies) > 1 or found.unseen:
+            return Refusal(found.unseen or f"the posterior has {count} modes")
+        proposal = rung.propose(problem)
+        if isinstance(proposal, Refusal) or proposal.origin.method == "nested":
+            return proposal
+        return replace(proposal, origin=problem.surveyed(proposal.origin.method, ""))
+
+    return rung._replace(propose=propose)
+
+
+TEXTBOOK = Rung("the Gaussian at the mode", _textbook, direct_draws, "gaussian")
+EXACT = TEXTBOOK._replace(propose=_textbook_if_exact)
+RECENTRED = Rung("the corrected Gaussian", lambda problem: problem.recentred, direct_draws)
+RESHAPED = Rung("the Gaussian with reshaped marginals", _reshaped_if_dear, direct_draws)
+ADAPTIVE = Rung("an adaptive mixture", _mixture, adaptive_draws)
+REFINED = Rung("Markov chains", _best_gaussian, refined_draws, "refined")
+NESTED = [
+    Rung("the nested approximation", lambda problem: problem.nested, direct_draws),
+    Rung("the nested approximation with reshaped marginals", _nested_reshaped, direct_draws),
+    Rung("the weighted nested approximation", _nested_with_right_shapes, resampled_draws),
+]
+NESTED_REFINED = Rung("Markov chains from the nested approximation", _best_nested, refined_draws, "refined")
+GAUSSIANS = [EXACT, RECENTRED, RESHAPED]
+
+BY_METHOD = {"gaussian": [TEXTBOOK], "corrected": [RECENTRED, RESHAPED, ADAPTIVE], "nested": NESTED, "nuts": []}
+MULTILEVEL = [*NESTED, NESTED_REFINED, *GAUSSIANS, ADAPTIVE, REFINED]
+FEW_PARAMETERS = [*GAUSSIANS, ADAPTIVE, *map(_after_survey, [*NESTED, NESTED_REFINED]), REFINED]
+MANY_PARAMETERS = [*GAUSSIANS, *map(_after_survey, NESTED), ADAPTIVE, _after_survey(NESTED_REFINED), REFINED]
+
+
+def rungs_for(problem: Problem) -> list[Rung]:
+    if problem.options.method in BY_METHOD:
+        return BY_METHOD[problem.options.method]
+    if problem.options.latent or is_multilevel(problem.bound):
+        rungs = MULTILEVEL
+    else:
+        rungs = FEW_PARAMETERS if problem.density.size <= _FEW_PARAMETERS else MANY_PARAMETERS
+    return [rung for rung in rungs if problem.options.method in ("auto", rung.method)]

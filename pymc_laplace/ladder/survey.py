@@ -1,0 +1,150 @@
+"""The posterior's modes and ridges: which there are, and which modes are only copies of one another."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from pymc_laplace import progress
+from pymc_laplace.arrays import Array
+from pymc_laplace.checks.suspects import rank
+from pymc_laplace.contracts.candidate import Regions
+from pymc_laplace.contracts.target import Restricted, Target
+from pymc_laplace.density.bound import BoundModel
+from pymc_laplace.density.density import Density
+from pymc_laplace.density.rounding import Rounding
+from pymc_laplace.density.space import Function
+from pymc_laplace.ladder import diagnosis
+from pymc_laplace.methods.gaussian.laplace import Gaussian, at_mode, rough_gaussian
+from pymc_laplace.methods.gaussian.newton import Climb, Ending, climb
+from pymc_laplace.methods.modes.label_switching import Ordering, find_ordering
+from pymc_laplace.methods.modes.ridges import Ridge, heavy_ridges, tail_regions
+from pymc_laplace.methods.modes.search import Mode, Search, describe, mode_regions, relevant
+
+_RESTARTS, _MOST_RESTARTED = 4, 100
+"""A failed first search is tried again from so many prior draws, unless there are more parameters than this."""
+_CHEAP = 1e6
+"""The cost of a density on which even `method="gaussian"` looks for other modes."""
+_FAR_IN_SDS, _FAR_IN_UNITS, _WEIGHTLESS = 8.0, 10.0, 60.0
+"""Rounding is looked for only this far from the mode, and only at points that are not this far below it."""
+_MOST_ROUNDING = 0.3
+
+
+@dataclass(frozen=True)
+class Survey:
+    """`peak` is the main mode, or where the search for one ended. The posterior is `copies` times `target`."""
+
+    target: Target
+    peak: Climb
+    gaussians: list[Gaussian]
+    shares: Array
+    copies: int = 1
+    ridges: Sequence[Ridge] = ()
+    is_complete: bool = True
+
+    @property
+    def unseen(self) -> str:
+        """What rules out every method."""
+        return "" if self.is_complete else f"the posterior has more than the {len(self.shares)} modes that were found"
+
+    @property
+    def complication(self) -> str:
+        """What rules out a single Gaussian, even with other shapes along its marginals."""
+        if len(self.shares) > 1 and self.is_complete:
+            return f"the posterior has {len(self.shares)} modes"
+        is_curved = not all(ridge.is_straight for ridge in self.ridges)
+        return self.unseen or ("the posterior has a long, curved ridge" if is_curved else "")
+
+    @property
+    def regions(self) -> list[Regions]:
+        return [mode_regions(self.gaussians, self.shares), tail_regions(self.ridges)] if self.gaussians else []
+
+    @property
+    def note(self) -> str:
+        found = [describe(self.shares) if self.is_complete else f"at least {len(self.shares)} modes"]
+        switched = [
+            f"{self.copies} relabellings of a mixture, of which the draws follow one and the evidence counts all"
+        ]
+        parts = found * (len(self.shares) > 1) + switched * (self.copies > 1)
+        return f"Found {'; '.join(parts)}." if parts else ""
+
+
+def survey(bound: BoundModel, density: Density, start: Array, rng: np.random.Generator, is_thorough: bool) -> Survey:
+    """Unless `is_thorough`, other modes are looked for only where that is cheap."""
+    progress.stage("Finding the mode")
+    peak = _first_peak(bound, density, start, rng)
+    if peak.ending is Ending.RISING:
+        if not diagnosis.may_be_funnel(bound, start, peak):
+            raise diagnosis.unbounded(bound, peak.involved)
+        return Survey(density, peak, [], np.ones(1))
+    gaussian = at_mode(peak) if peak.is_maximum else rough_gaussian(density, peak)
+    if gaussian is None:
+        return Survey(density, peak, [], np.ones(1))
+    if density.is_log_concave:
+        return Survey(density, peak, [gaussian], np.ones(1))
+    diagnosis.refuse_open_tails(bound, density.logp, peak.point, gaussian.sd, np.arange(density.size))
+    if not is_thorough and density.cost > _CHEAP:
+        return Survey(density, peak, [gaussian], np.ones(1))
+    progress.stage("Looking for other modes")
+    return _with_other_modes(bound, density, Mode(peak, gaussian), rng)
+
+
+def _with_other_modes(bound: BoundModel, density: Density, first: Mode, rng: np.random.Generator) -> Survey:
+    periodic = bound.space.coordinates(v for v in bound.space.variables if v.transform_name == "circular")
+    target: Target = Restricted(density, partial(_is_above_rounding, Rounding(density), first))
+    suspects = rank(target, first.gaussian, first.gaussian.sd, bound.space.owner_numbers, rng)
+    wrap = partial(_wrapped, periodic, first.peak.point)
+    search = Search(target, first, partial(bound.prior_points, rng=rng), wrap, density.sketch(rng))
+    is_complete = search.run(suspects.order, rng, density.has_mixture)
+    found = relevant(search.modes)[0]
+    ordering = _ordering(bound, found, rng)
+    found, shares = relevant([mode for mode in found if ordering.holds(mode.peak.point[None])[0]])
+    peak = found[0].peak
+
+    def is_inside(points: Array, logp: Array) -> Array:
+        return ordering.holds(points) & (np.abs(points - peak.point)[:, periodic] <= np.pi).all(axis=1)
+
+    gaussians = [Gaussian(_wrapped(periodic, peak.point, g.mean[None])[0], g.factor) for _, g in found]
+    target = Restricted(target, is_inside) if ordering.keys or len(periodic) else target
+    progress.stage("Following the ridges")
+    ridges = heavy_ridges(target, Mode(peak, gaussians[0]), suspects)
+    return Survey(target, peak, gaussians, shares, ordering.copies, ridges, is_complete)
+
+
+def _is_above_rounding(rounding: Rounding, mode: Mode, points: Array, logp: Array) -> Array:
+    """False where a density that would carry weight is only the rounding error of huge terms."""
+    offsets = np.abs(points - mode.peak.point)
+    is_far = (offsets > np.maximum(_FAR_IN_SDS * mode.gaussian.sd, _FAR_IN_UNITS)).any(axis=1)
+    doubtful = np.flatnonzero(is_far & (logp > mode.peak.logp - _WEIGHTLESS - points.shape[1]))
+    is_sound = np.ones(len(points), bool)
+    if len(doubtful):
+        is_sound[doubtful] = rounding(points[doubtful]) < _MOST_ROUNDING
+    return is_sound
+
+
+def _first_peak(bound: BoundModel, density: Density, start: Array, rng: np.random.Generator) -> Climb:
+    """A search can run into a spike or stall on a plateau beside a good mode, so it is tried from a few starts."""
+    first = climb(density, start)
+    diagnosis.refuse_if_improper(bound, density, first, np.arange(density.size))
+    first = diagnosis.confirmed(bound, first, start)
+    if first.is_maximum or density.is_log_concave or density.size > _MOST_RESTARTED:
+        return first
+    drawn = bound.prior_points(_RESTARTS, rng)
+    others = np.where(np.isfinite(drawn), drawn, start + rng.uniform(-1, 1, drawn.shape))
+    for other in others[np.isfinite(density.logp(others))]:
+        end = climb(density, other, most_steps=50)
+        if end.is_maximum and (first.ending is Ending.RISING or end.logp > first.logp):
+            return end
+    return first
+
+
+def _wrapped(periodic: Array, centre: Array, points: Array) -> Array:
+    points = points.copy()
+    points[:, periodic] = (points[:, periodic] - centre[periodic] + np.pi) % (2 * np.pi) - np.pi + centre[periodic]
+    return points
+
+
+def _ordering(bound: BoundModel, found: list[Mode], rng: np.random.Generator) -> Ordering:
+    values = Function(bound.space, list(bound.constrained.values())).flat
+    return find_ordering(values, found, rng) if len(found) > 1 and bound.density.has_mixture else Ordering(values, [])

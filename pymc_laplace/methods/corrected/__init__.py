@@ -1,0 +1,1 @@
+"""A Gaussian corrected by gradients and along its marginals."""

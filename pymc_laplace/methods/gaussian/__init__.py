@@ -1,0 +1,1 @@
+"""The Gaussian at a mode, and the search for that mode."""

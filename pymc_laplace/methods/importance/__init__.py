@@ -1,0 +1,1 @@
+"""Importance sampling, from an adaptive mixture or from any other approximation."""

@@ -1,0 +1,154 @@
+"""A mixture of t distributions fitted to its own weighted draws, again and again (Cappé et al. 2008, Statistics and
+Computing 18). Each round lowers KL(p ‖ q), and so evens out the weights."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_laplace import progress
+from pymc_laplace.arrays import Array
+from pymc_laplace.checks.monte_carlo import FEWEST_EFFECTIVE, noise_of_weights
+from pymc_laplace.checks.psis import resample
+from pymc_laplace.checks.weights import standardised
+from pymc_laplace.contracts.approximation import Refusal
+from pymc_laplace.contracts.candidate import Candidate
+from pymc_laplace.contracts.fit import Fit, Request
+from pymc_laplace.contracts.target import Integrand
+from pymc_laplace.methods.importance.mixture import Mixture
+from pymc_laplace.methods.importance.weighting import Weighted, enlarged, fit_of, shortfall_for, weigh
+
+MOST_DIMENSIONS = 300
+"""Fitting a component's scale matrix takes several draws for each of its entries."""
+_WORK, _FEWEST_POINTS, _MOST_POINTS = 8e8, 30_000, 400_000
+"""A fraction of the evaluations that NUTS would need."""
+_FIRST_POINTS, _GROWTH, _MOST_ROUNDS, _PATIENCE = 1_500, 1.3, 14, 3
+_MOST_COMPONENTS, _FEWEST_FITTED = 12, 4_000
+_GOOD_EFFICIENCY = 0.55
+"""From here, another round costs more draws than it could save."""
+_PROGRESS, _SETBACK = 1.1, 0.8
+"""The ratios of efficiencies that stand out from their noise."""
+_FEW_DIMENSIONS = 12
+"""In so few, adaptation can recover from weights that have collapsed."""
+_MOST_INFLATION = 2.0
+"""How many times as noisy one quantity may be as the effective number of draws suggests."""
+
+
+class Adapted(NamedTuple):
+    """The best proposal found, its last sample, and the evaluations that are left."""
+
+    proposal: Mixture
+    sample: Weighted
+    left: int
+
+
+def adapt(target: Integrand, proposal: Mixture, rng: np.random.Generator, budget: int) -> Adapted:
+    left, count = budget, min(max(_FIRST_POINTS, 3 * target.size**2), budget // 8)
+    samples = [weigh(target, proposal, count, rng)]
+    best, best_sample, stale = proposal, samples[0], 0
+    while _score(best_sample) < _GOOD_EFFICIENCY and stale < _PATIENCE and left > budget / 2:
+        if len(samples) == _MOST_ROUNDS or _has_collapsed(best_sample, len(samples)):
+            break
+        points, weights = _pooled(samples[-_PATIENCE:], rng)
+        wanted = _component_count(proposal, weights) if len(samples) > 1 else 1
+        if (refitted := proposal.refitted(points, weights, wanted)) is None:
+            break
+        proposal, count = refitted, min(int(_GROWTH * count), budget // 10)
+        samples.append(weigh(target, proposal, count, rng))
+        left -= count
+        stale = 0 if _score(samples[-1]) > _PROGRESS * _score(best_sample) else stale + 1
+        # A later proposal has seen more of the tails, which an efficiency can only overstate.
+        if _score(samples[-1]) > _SETBACK * _score(best_sample):
+            best, best_sample = proposal, samples[-1]
+    return Adapted(best, best_sample, left)
+
+
+def _score(sample: Weighted) -> float:
+    """The efficiency, marked down where the weights' variance may be infinite."""
+    weights = sample.weights
+    return weights.efficiency * (1 if weights.pareto_k < 0.5 or weights.efficiency > 0.8 else 0.6)
+
+
+def _has_collapsed(sample: Weighted, rounds: int) -> bool:
+    """Moderate dimensions get one round in which to recover."""
+    size, ess = sample.points.shape[1], sample.weights.ess
+    return not ess or (size > _FEW_DIMENSIONS * (4 if rounds == 1 else 1) and ess < size / 2)
+
+
+def _component_count(proposal: Mixture, weights: Array) -> int:
+    """Twice as many, if that leaves two effective draws for each free number and some to spare."""
+    affordable = int(1 / (weights**2).sum() / (40 + proposal.size * (proposal.size + 3)))
+    return min(2 * len(proposal.components), _MOST_COMPONENTS, affordable)
+
+
+def _pooled(samples: Sequence[Weighted], rng: np.random.Generator) -> tuple[Array, Array]:
+    """Weighted points for a fit, in which each sample counts by its effective size."""
+    size = samples[0].points.shape[1]
+    parts = [_tempered(s.weights.values, min(len(s.points) / 10, 30 + 10 * size)) for s in samples]
+    weights = np.concatenate([part * part.sum() / max((part**2).sum(), 1e-300) for part in parts])
+    kept, counts = np.unique(resample(weights, max(_FEWEST_FITTED, 6 * size**2), rng), return_counts=True)
+    return np.concatenate([sample.points for sample in samples])[kept], counts / counts.sum()
+
+
+def _tempered(weights: Array, wanted: float) -> Array:
+    """Flattened until `wanted` are effective, so that a proposal with collapsed weights moves only part of the way."""
+    for _ in range(12):
+        if weights.sum() ** 2 >= wanted * (weights**2).sum():
+            break
+        weights = weights**0.7
+    return weights
+
+
+def adaptive_sample(
+    target: Integrand,
+    proposal: Mixture,
+    wanted: float,
+    rng: np.random.Generator,
+    quantities: Callable[[Array], Array] = np.asarray,
+) -> Adapted:
+    """A sample with `wanted` effective draws, as far as the budget reaches, whose tails are not much noisier."""
+    budget = int(np.clip(_WORK / (target.cost + 300 + 100 * target.size), _FEWEST_POINTS, _MOST_POINTS))
+    proposal, sample, left = adapt(target, proposal, rng, budget)
+    most = max(len(sample.points) + left, int(3 * wanted))
+
+    def grown(proposal: Mixture, sample: Weighted) -> Adapted:
+        sample = enlarged(target, proposal, sample, lambda s: wanted / s.weights.ess, most, rng)
+        return Adapted(proposal, sample, most - len(sample.points))
+
+    first = grown(proposal, sample)
+    if first.sample.weights.ess < FEWEST_EFFECTIVE / 3:
+        return first
+    if (inflation := _inflation(first.sample, quantities)) < _MOST_INFLATION:
+        return first
+    proposal = _with_tails(proposal, first.sample, quantities, rng)
+    second = grown(proposal, weigh(target, proposal, FEWEST_EFFECTIVE, rng))
+    return second if _inflation(second.sample, quantities) < inflation else first
+
+
+def _inflation(sample: Weighted, quantities: Callable[[Array], Array]) -> float:
+    weights = sample.weights
+    if weights.ess < FEWEST_EFFECTIVE or not weights.is_reliable:
+        return np.inf
+    return weights.ess / noise_of_weights(quantities(sample.points), weights.values).ess
+
+
+def _with_tails(
+    proposal: Mixture, sample: Weighted, quantities: Callable[[Array], Array], rng: np.random.Generator
+) -> Mixture:
+    """A large sample has seen tails that the adaptation missed. The old components stay, in case the new overfit.
+
+    The best proposal for a variance is the target times the squared score.
+    """
+    squares = standardised(quantities(sample.points), sample.weights.values) ** 2
+    values = sample.weights.values**1.3 * (1 + squares.max(axis=1, initial=0) / 2)
+    stressed = sample._replace(weights=sample.weights._replace(values=values / values.sum()))
+    refitted = proposal.refitted(*_pooled([stressed], rng), min(len(proposal.components) + 2, _MOST_COMPONENTS))
+    return Mixture(proposal.components + refitted.components, proposal.fixed) if refitted else proposal
+
+
+def adaptive_draws(candidate: Candidate[Mixture], request: Request) -> Fit | Refusal:
+    progress.stage("Importance sampling")
+    target, wanted, rng = candidate.target, max(request.count, 2 * FEWEST_EFFECTIVE), request.rng
+    proposal, sample, left = adaptive_sample(target, candidate.approximation, wanted, rng, candidate.quantities)
+    sample = enlarged(target, proposal, sample, shortfall_for(candidate, wanted), len(sample.points) + left, rng)
+    return fit_of(candidate, sample, request)

@@ -1,0 +1,100 @@
+"""Importance sampling: draws of an approximation q, weighted by p / q and then resampled.
+
+The result follows the target exactly as the draws grow, wherever q reaches. The mean weight estimates the target's
+normaliser. Weights are Pareto smoothed, and their effective number decides how many draws are needed.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_laplace import progress
+from pymc_laplace.arrays import Array
+from pymc_laplace.checks.monte_carlo import FEWEST_EFFECTIVE, coverage_check, noise_of_weights, resampled_check
+from pymc_laplace.checks.psis import Weights, resample, smoothed
+from pymc_laplace.contracts.approximation import Approximation, Refusal, columns
+from pymc_laplace.contracts.candidate import Candidate
+from pymc_laplace.contracts.fit import Estimate, Fit, Request
+from pymc_laplace.contracts.target import Integrand
+
+_PILOT = 1_000
+_WORK, _MOST_NUMBERS = 1.5e9, 5e7
+"""About a second, and 400 MB."""
+_FEWEST_PER_DRAW, _MOST_PER_DRAW = 5, 25
+"""Proposals for each effective draw. The Markov chains that come next take about as many evaluations."""
+_MOST_ROUNDS, _SURPLUS = 4, 1.1
+"""An efficiency is overestimated from few draws, so each round draws a little more than it seems to need."""
+
+
+class Weighted(NamedTuple):
+    points: Array
+    logp: Array
+    log_ratios: Array
+    weights: Weights
+
+
+def weigh(
+    target: Integrand, proposal: Approximation, count: int, rng: np.random.Generator, earlier: Weighted | None = None
+) -> Weighted:
+    """`count` more draws, after any `earlier` ones of the same proposal."""
+    points, logq = proposal.sample(count, rng)
+    logp = target.logp(points)
+    log_ratios = np.where(np.isfinite(logp - logq), logp - logq, -np.inf)
+    if earlier:
+        points, logp = np.vstack([earlier.points, points]), np.append(earlier.logp, logp)
+        log_ratios = np.append(earlier.log_ratios, log_ratios)
+    return Weighted(points, logp, log_ratios, smoothed(log_ratios))
+
+
+def enlarged(
+    target: Integrand,
+    proposal: Approximation,
+    sample: Weighted,
+    shortfall: Callable[[Weighted], float],
+    most: int,
+    rng: np.random.Generator,
+) -> Weighted:
+    """Draws are added until the `shortfall`, a factor, is made up, unless even `most` would be too few to pass."""
+    for _ in range(_MOST_ROUNDS):
+        count = len(sample.points)
+        if count >= most or sample.weights.efficiency * most < FEWEST_EFFECTIVE or (factor := shortfall(sample)) <= 1:
+            break
+        sample = weigh(target, proposal, int(min(_SURPLUS * factor * count, most)) - count, rng, sample)
+    return sample
+
+
+def shortfall_for(candidate: Candidate, wanted: float) -> Callable[[Weighted], float]:
+    """Of the effective draws against those `wanted`, and then of the noisiest quantity against its limit."""
+
+    def shortfall(sample: Weighted) -> float:
+        if sample.weights.ess < wanted:
+            return wanted / sample.weights.ess
+        return noise_of_weights(candidate.quantities(sample.points), sample.weights.values).shortfall
+
+    return shortfall
+
+
+def resampled_draws(candidate: Candidate, request: Request) -> Fit | Refusal:
+    """With the approximation as it is for a proposal."""
+    progress.stage("Importance sampling")
+    target, wanted = candidate.target, max(request.count, 1.5 * FEWEST_EFFECTIVE)
+    affordable = np.clip(_WORK / (target.cost + 40 * target.size), _FEWEST_PER_DRAW * wanted, _MOST_PER_DRAW * wanted)
+    most = int(min(affordable, _MOST_NUMBERS / target.size))
+    if most < wanted:
+        return Refusal("importance sampling would need too much memory")
+    sample = weigh(target, candidate.approximation, _PILOT, request.rng)
+    sample = enlarged(target, candidate.approximation, sample, shortfall_for(candidate, wanted), most, request.rng)
+    return fit_of(candidate, sample, request)
+
+
+def fit_of(candidate: Candidate, sample: Weighted, request: Request) -> Fit | Refusal:
+    weights = sample.weights
+    check = resampled_check(candidate.quantities(sample.points), weights, request.count)
+    if not weights.ess:
+        return Refusal(check.failure)
+    check = check.beside(coverage_check(candidate.regions, sample.points, weights.values))
+    chosen = resample(weights.values, request.count, request.rng)
+    stats = {"lp": sample.logp[chosen]} if request.with_logp else {}
+    estimate = Estimate(weights.log_mean.value, float(np.hypot(weights.log_mean.se, candidate.approximation.logq_se)))
+    return Fit(columns(sample.points[chosen], request.wanted), check, estimate, stats)

@@ -1,0 +1,1 @@
+"""What lies beyond the first mode: other modes, mirror images and long ridges."""

@@ -1,0 +1,1 @@
+"""A latent block integrated out at each value of the hyperparameters."""

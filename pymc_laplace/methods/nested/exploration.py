@@ -1,0 +1,130 @@
+"""The choice of nodes for the hyperparameters: they are added until the surrogate predicts new ones."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import scipy  # its submodules load on first use
+
+from pymc_laplace.arrays import Array
+from pymc_laplace.checks.psis import resample, smoothed
+from pymc_laplace.checks.weights import weighted_errors
+from pymc_laplace.contracts.approximation import Refusal
+from pymc_laplace.methods.importance.adaptation import adapt
+from pymc_laplace.methods.importance.mixture import Component, Mixture, usual_degrees
+from pymc_laplace.methods.importance.weighting import Weighted, weigh
+from pymc_laplace.methods.nested.conditional import Split
+from pymc_laplace.methods.nested.marginal import Node
+from pymc_laplace.methods.nested.outline import outline
+from pymc_laplace.methods.nested.peak import Peak
+from pymc_laplace.methods.nested.surrogate import Surrogate
+
+_TOLERANCE, _HOPELESS = 0.03, 0.2
+"""In sds: the error at which the surrogate is done, and above which it is no use even as a proposal."""
+_PATIENCE = 240
+"""A surrogate that is still hopeless with so many nodes is given up."""
+_NECK_WORK, _MOST_IN_NECK, _NECK_SPACING = 2e7, 40, 0.15
+"""Near a scale of zero, nodes this far apart in its logarithm give latent correlations to within 0.03 or so."""
+_SAMPLE, _ADAPTATION, _LEAST_EFFICIENCY = 2_500, 30_000, 0.4
+_WORK, _FEWEST_ALLOWED, _MOST_NODES = 1.5e9, 40, 1_200
+_NOT_INTERPOLATED = Refusal("the hyperparameters' density could not be interpolated")
+
+
+@dataclass(frozen=True)
+class Explored:
+    """`error` estimates the worst bias of a mean or an sd, in sds, that interpolation leaves."""
+
+    surrogate: Surrogate
+    proposal: Mixture
+    nodes: list[Node]
+    error: float
+
+
+class _Nodes:
+    """Those evaluated so far. `holes` are the places where the density is zero."""
+
+    def __init__(self, peak: Peak) -> None:
+        self._peak, self.nodes, self.holes = peak, list(peak.nodes), list[Array]()
+
+    def add(self, hyper: Array) -> float:
+        node = self._peak.marginal(hyper)
+        self.nodes.append(node) if node else self.holes.append(hyper)
+        return node.logp if node else -np.inf
+
+    def surrogate(self) -> Surrogate | None:
+        try:
+            return Surrogate(self._peak, self.nodes, self.holes)
+        except np.linalg.LinAlgError:  # the nodes lie in a plane
+            return None
+
+
+def explore(peak: Peak, rng: np.random.Generator) -> Explored | Refusal:
+    """Add nodes until the surrogate predicts them, and until taking them in no longer changes its moments."""
+    model, size, known = peak.marginal.model, len(peak.centre), _Nodes(peak)
+    if (arms := outline(known.add, peak)) is None:
+        return Refusal("the hyperparameters' density does not fall off")
+    proposal = Mixture((Component(1.0, peak.centre, peak.root, usual_degrees(size)),), tuple(arms))
+    most = int(np.clip(_WORK / model.cost, _FEWEST_ALLOWED + 8 * size**2, _MOST_NODES))
+    fewest = max(4 + 2 * size, min(int(_NECK_WORK / model.cost), 12 * size))
+    previous, error, best = None, np.inf, np.inf
+    while surrogate := known.surrogate():
+        sample = weigh(surrogate, proposal, _SAMPLE, rng)
+        if sample.weights.efficiency < _LEAST_EFFICIENCY:
+            proposal, sample, _ = adapt(surrogate, proposal, rng, _ADAPTATION)
+        if previous:
+            error = max(error, _change(previous, sample) / 2)
+        best, count = min(best, error), len(known.nodes) + len(known.holes)
+        if error < _TOLERANCE or count >= most or (previous and best > _HOPELESS and count > _PATIENCE):
+            if not error < _HOPELESS:
+                break
+            _fill_neck(known.add, sample, known.nodes, model)
+            return Explored(surrogate, proposal, known.nodes, error)
+        fresh, masses = _fresh_points(surrogate, sample, max(fewest, len(known.nodes) // 2), rng)
+        residuals = np.array([known.add(hyper) for hyper in fresh]) - surrogate.logp(fresh)
+        previous, error = surrogate, _remaining_error(residuals, masses, len(known.nodes))
+    return _NOT_INTERPOLATED
+
+
+def _fill_neck(add: Callable[[Array], float], sample: Weighted, nodes: list[Node], model: Split) -> None:
+    """The likelihood needs few nodes at tiny scales, but the latent correlations there keep changing."""
+    if not model.is_scale.any():
+        return
+    points = sample.points[sample.weights.values > 0.02 / len(sample.points)]
+    known = np.array([node.hyper for node in nodes])[:, model.is_scale]
+    gaps = scipy.spatial.distance.cdist(points[:, model.is_scale], known, "chebyshev").min(axis=1)
+    for _ in range(int(min(_NECK_WORK / model.cost, _MOST_IN_NECK))):
+        if gaps.max() < _NECK_SPACING:
+            break
+        add(chosen := points[gaps.argmax()])
+        gaps = np.minimum(gaps, np.abs(points - chosen)[:, model.is_scale].max(axis=1))
+
+
+def _change(previous: Surrogate, sample: Weighted) -> float:
+    """The largest difference in a mean or an sd between the sample's target and `previous`."""
+    earlier = smoothed(np.nan_to_num(sample.log_ratios + previous.logp(sample.points) - sample.logp, nan=-np.inf))
+    errors = weighted_errors(previous.on_both_scales(sample.points), sample.weights.values, earlier.values)
+    return max(errors.mean.worst(), errors.sd.worst())
+
+
+def _fresh_points(surrogate: Surrogate, sample: Weighted, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Points to test the surrogate at, and the share of its mass nearest to each.
+
+    Half are typical draws. The others are those furthest from any node, from a flattened surrogate.
+    """
+    flattening = 0.5 / np.sqrt(surrogate.size) * np.where(np.isfinite(sample.logp), sample.logp, 0)
+    pool = np.unique(resample(smoothed(sample.log_ratios - flattening).values, max(600, 4 * count), rng))
+    chosen = list(np.unique(resample(sample.weights.values, count // 2, rng)))
+    places = surrogate.warp(sample.points)
+    gaps = scipy.spatial.distance.cdist(places[pool], np.vstack([surrogate.places, places[chosen]])).min(axis=1)
+    while len(chosen) < count and gaps.max() > 0:
+        chosen.append(pool[gaps.argmax()])
+        gaps = np.minimum(gaps, np.linalg.norm(places[pool] - places[chosen[-1]], axis=1))
+    nearest = scipy.spatial.distance.cdist(places, places[chosen], "sqeuclidean").argmin(axis=1)
+    return sample.points[chosen], np.bincount(nearest, sample.weights.values, len(chosen))
+
+
+def _remaining_error(residuals: Array, weights: Array, count: int) -> float:
+    """The density's relative error bounds any moment's. Spread over many nodes, it mostly averages out."""
+    relative = np.expm1(np.minimum(residuals, 3))
+    spread = float(np.sqrt(weights @ relative**2))
+    return spread * min(1, 2.5 / np.sqrt(count)) * (1 + spread)

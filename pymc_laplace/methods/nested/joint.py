@@ -1,0 +1,173 @@
+"""The nested approximation as a distribution over all parameters. Its conditions are the charted hyperparameters."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import special
+
+from pymc_laplace.arrays import Array
+from pymc_laplace.checks.monte_carlo import FEWEST_EFFECTIVE, resampled_check
+from pymc_laplace.checks.psis import resample
+from pymc_laplace.contracts.approximation import Image, Map, Sample, Transport
+from pymc_laplace.contracts.fit import Check, Estimate
+from pymc_laplace.methods.importance.adaptation import adaptive_sample
+from pymc_laplace.methods.importance.weighting import weigh
+from pymc_laplace.methods.nested.conditional import Split, whole
+from pymc_laplace.methods.nested.exploration import Explored
+from pymc_laplace.methods.nested.latent import Latent, Listed
+from pymc_laplace.methods.nested.marginal import Marginal, Node
+
+_SURPLUS, _MOST_EFFECTIVE = 1.5, 30_000
+"""Effective draws of the hyperparameters for each one wanted, so that few are repeated, and the most that matter."""
+
+
+class Hyperparameters:
+    """The surrogate as a distribution, by importance resampling. Small samples share one pool of weighted draws."""
+
+    def __init__(self, explored: Explored, marginal: Marginal, rng: np.random.Generator) -> None:
+        surrogate = self.surrogate = explored.surrogate
+        self._marginal, self._fresh = marginal, list[Node]()
+        self._proposal, self._pool, _ = adaptive_sample(
+            surrogate, explored.proposal, 3 * FEWEST_EFFECTIVE, rng, surrogate.on_both_scales
+        )
+        self.log_normalizer = self._pool.weights.log_mean
+        check = resampled_check(surrogate.on_both_scales(self._pool.points), self._pool.weights, np.inf)
+        self.failure = f"for the hyperparameters, {check.failure}" if check.failure else ""
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        pool = self._pool
+        if count < pool.weights.ess / 4:
+            return pool.points[rng.permutation(resample(pool.weights.values, count, rng))]
+        missing = min(_SURPLUS * count, _MOST_EFFECTIVE) / max(pool.weights.efficiency, 0.05) - len(pool.points)
+        if missing > 0:
+            pool = weigh(self.surrogate, self._proposal, int(missing) + 1, rng, pool)
+        return pool.points[resample(pool.weights.values, count, rng)]
+
+    def logq(self, hyper: Array) -> Array:
+        return self.surrogate.logp(hyper) - self.log_normalizer.value
+
+    def fresh_nodes(self, count: int, rng: np.random.Generator) -> list[Node]:
+        """At draws that the interpolation has not seen. They are kept, since each costs a factorisation."""
+        if (missing := count - len(self._fresh)) > 0:
+            self._fresh += filter(None, map(self._marginal, self.draw(missing, rng)))
+        return self._fresh[:count]
+
+
+class Joint(Transport):
+    """With no hyperparameters, `hyper` is None."""
+
+    def __init__(self, model: Split, hyper: Hyperparameters | None, latent: Latent) -> None:
+        self.model, self.hyper, self.latent = model, hyper, latent
+        self.width, self.size = len(model.latent_index), len(model.latent_index) + len(model.hyper_index)
+        self.log_normalizer = hyper.log_normalizer if hyper else Estimate(latent.centre.logp, 0.0)
+        self.logq_se, self.check = self.log_normalizer.se, Check(failure=hyper.failure if hyper else "")
+
+    def conditions(self, count: int, rng: np.random.Generator) -> Array:
+        return self.hyper.draw(count, rng) if self.hyper else np.zeros((count, 0))
+
+    def condition_logq(self, conditions: Array) -> Array:
+        return self.hyper.logq(conditions) if self.hyper else np.zeros(len(conditions))
+
+    def typical_conditions(self, count: int) -> Array:
+        return np.tile(self.latent.centre.hyper, (count, 1))
+
+    def outright(self, count: int, rng: np.random.Generator) -> "Joint":
+        nodes = self.hyper.fresh_nodes(count, rng) if self.hyper else []
+        return _AtNodes(self.model, self.hyper, Listed(nodes, self.latent.is_skewed)) if nodes else self
+
+    def given(self, conditions: Array) -> Map:
+        model, place = self.model, self.latent.given(conditions)
+        template = whole(model, conditions, np.zeros((len(conditions), self.width)))
+        log_jacobian = model.chart.log_jacobian(conditions)
+
+        def image(noise: Array) -> Image:
+            latent, points = place(noise), template.copy()
+            points[:, model.latent_index] = latent.points
+            return Image(
+                points,
+                latent.log_volume + log_jacobian,
+                lambda slopes: latent.pull(slopes[:, model.latent_index]),
+                latent.volume_slope,
+            )
+
+        return image
+
+    def invert(self, points: Array) -> tuple[Array, Array]:
+        conditions = self.model.chart.from_model(points[:, self.model.hyper_index])
+        return conditions, self.latent.given(conditions).invert(points[:, self.model.latent_index])
+
+    def sample(self, count: int, rng: np.random.Generator) -> Sample:
+        hyper = self.conditions(count, rng)
+        points, logq = self._draw(hyper, np.arange(self.size), rng)
+        return Sample(points, logq + self.condition_logq(hyper) - self.model.chart.log_jacobian(hyper))
+
+    def sample_coordinates(self, count: int, rng: np.random.Generator, wanted: Array) -> Array:
+        return self._draw(self.conditions(count, rng), wanted, rng)[0]
+
+    def _draw(self, hyper: Array, wanted: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        model, points = self.model, np.empty((len(hyper), len(wanted)))
+        is_latent = np.isin(wanted, model.latent_index)
+        own = np.searchsorted(model.latent_index, wanted[is_latent])
+        logq = self.latent.fill(points, np.flatnonzero(is_latent), own, hyper, rng)
+        points[:, ~is_latent] = model.chart.to_model(hyper)[:, np.searchsorted(model.hyper_index, wanted[~is_latent])]
+        return points, logq
+
+
+class _AtNodes(Joint):
+    """Its hyperparameters take the values of its nodes in turn."""
+
+    def conditions(self, count: int, rng: np.random.Generator) -> Array:
+        return np.resize([node.hyper for node in self.latent.nodes], (count, len(self.model.hyper_index)))
+
+
+class Separated(Transport):
+    """One `Joint` for each mode of the hyperparameters, mixed by their mass. The first is the heaviest."""
+
+    def __init__(self, parts: Sequence[Joint]) -> None:
+        self.parts = sorted(parts, key=lambda part: -part.log_normalizer.value)
+        self.size, self.width = parts[0].size, parts[0].width
+        self.shares = special.softmax([part.log_normalizer.value for part in self.parts])
+        self.logq_se = float(self.shares @ [part.logq_se for part in self.parts])
+
+    def _log_densities(self, conditions: Array) -> Array:
+        return np.array([part.condition_logq(conditions) for part in self.parts]) + np.log(self.shares)[:, None]
+
+    def _rows(self, conditions: Array) -> list[tuple[Joint, Array]]:
+        owner = self._log_densities(conditions).argmax(axis=0)
+        return [(self.parts[index], np.flatnonzero(owner == index)) for index in np.unique(owner)]
+
+    def conditions(self, count: int, rng: np.random.Generator) -> Array:
+        counts = np.bincount(resample(self.shares, count, rng), minlength=len(self.parts))
+        return rng.permutation(
+            np.vstack([part.conditions(int(n), rng) for part, n in zip(self.parts, counts, strict=True)])
+        )
+
+    def condition_logq(self, conditions: Array) -> Array:
+        return special.logsumexp(self._log_densities(conditions), axis=0)
+
+    def typical_conditions(self, count: int) -> Array:
+        return self.parts[0].typical_conditions(count)
+
+    def outright(self, count: int, rng: np.random.Generator) -> Transport:
+        return Separated([part.outright(count, rng) for part in self.parts])
+
+    def given(self, conditions: Array) -> Map:
+        places = [(part.given(conditions[rows]), rows) for part, rows in self._rows(conditions)]
+        order = np.concatenate([rows for _, rows in places]).argsort()
+
+        def image(noise: Array) -> Image:
+            images = [(place(noise[rows]), rows) for place, rows in places]
+            return Image(
+                np.vstack([own.points for own, _ in images])[order],
+                np.concatenate([own.log_volume for own, _ in images])[order],
+                lambda slopes: np.vstack([own.pull(slopes[rows]) for own, rows in images])[order],
+                np.vstack([own.volume_slope + 0 * noise[rows] for own, rows in images])[order],
+            )
+
+        return image
+
+    def invert(self, points: Array) -> tuple[Array, Array]:
+        (conditions, noise) = self.parts[0].invert(points)
+        for part, rows in self._rows(conditions):
+            noise[rows] = part.invert(points[rows])[1]
+        return conditions, noise

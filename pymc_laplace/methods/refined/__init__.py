@@ -1,0 +1,1 @@
+"""An approximation's draws moved to the exact posterior by many short Markov chains."""

@@ -1,0 +1,93 @@
+"""The log normaliser after Markov chains: by bridge sampling, through tempered steps if need be.
+
+In many dimensions the approximation q and the target p hardly overlap. Chains are then led from each to the other
+through q w^β, where w = p / q, adding up ln w times each change of β (Neal 2001, Statistics and Computing 11). Those
+sums overlap however far apart the ends are, and bridge sampling applies to them as it does to log ratios.
+"""
+
+import numpy as np
+
+from pymc_laplace import progress
+from pymc_laplace.arrays import Array
+from pymc_laplace.checks.promise import LARGEST_EVIDENCE_SE
+from pymc_laplace.contracts.fit import Estimate
+from pymc_laplace.methods.refined.bridge import bridge
+from pymc_laplace.methods.refined.hamiltonian import Tuning
+from pymc_laplace.methods.refined.warmup import Warm, retuned
+
+_DIRECT_DRAWS = 2_000
+_GOOD_ENOUGH = LARGEST_EVIDENCE_SE / 2
+_DISSIPATION = 1.5
+"""The variance of a path's log weight, if each transition gave an independent draw. Near the best use of the work."""
+_LONGEST_STRIDE = 0.5
+"""The change of β in one step, times the sd of ln w."""
+_MOST_ROUNDS = 4
+
+type Schedule = list[tuple[float, Tuning]]
+
+
+def log_normalizer(warm: Warm, points: Array, log_ratios: Array, most_evaluations: float) -> Estimate:
+    """`log_ratios` are by chain, and belong to `points`. NaN if the promised precision is out of reach."""
+    progress.stage("Estimating the evidence")
+    kernel = warm.kernel
+    drawn, logq = kernel.transport.sample(_DIRECT_DRAWS, kernel.rng)
+    effective = min(log_ratios.size, len(log_ratios) * log_ratios.var() / (log_ratios.mean(axis=1).var() + 1e-300))
+    estimate = bridge(log_ratios.ravel(), np.nan_to_num(kernel.target.logp(drawn) - logq, nan=-np.inf), effective)
+    if not estimate.se < _GOOD_ENOUGH:
+        annealed = _annealed(warm, points, _spread(log_ratios.ravel()), most_evaluations)
+        estimate = estimate if estimate.se < annealed.se else annealed
+    se = float(np.hypot(estimate.se, kernel.transport.logq_se))
+    return Estimate(estimate.value, se) if se <= LARGEST_EVIDENCE_SE else Estimate()
+
+
+def _spread(values: Array) -> float:
+    """An sd that a few extreme values do not decide."""
+    return float(np.diff(np.quantile(values, [0.07, 0.93]))[0] / 3) + 1e-9
+
+
+def _annealed(warm: Warm, points: Array, length: float, most_evaluations: float) -> Estimate:
+    """`length` is that of the whole path, in sds of ln w. Rounds are added until the estimate is good enough."""
+    rng, chains, stride = warm.kernel.rng, len(warm.state.noise), min(_DISSIPATION / length, _LONGEST_STRIDE)
+    most_steps = most_evaluations / (2 * warm.tuning.steps + 8)
+    if length / stride > most_steps:
+        return Estimate()
+    down, schedule = _descend(warm, points[rng.choice(len(points), chains, replace=False)], stride, int(most_steps))
+    up = _ascend(warm, schedule)
+    for _ in range(int(min(_MOST_ROUNDS, most_steps / (len(schedule) + 1))) - 1):
+        if bridge(down, up, len(down)).se < _GOOD_ENOUGH:
+            break
+        starts = points[rng.choice(len(points), chains, replace=False)]
+        down, up = np.append(down, _descend_again(warm, starts, schedule)), np.append(up, _ascend(warm, schedule))
+    return bridge(down, up, len(down))
+
+
+def _descend(warm: Warm, starts: Array, stride: float, most_steps: int) -> tuple[Array, Schedule]:
+    """From the target to the approximation, choosing the powers and the tuning on the way."""
+    kernel, tuning = warm.kernel, warm.tuning
+    state, power, total = kernel.at(*kernel.transport.invert(starts)), 1.0, np.zeros(len(starts))
+    schedule: Schedule = []
+    while len(schedule) < most_steps and (fall := stride / _spread(state.log_ratios)) < power:
+        total, power = total + fall * state.log_ratios, power - fall
+        schedule.append((power, tuning))
+        moved = kernel.transition(state, tuning, power)
+        state, tuning = moved.state, retuned(tuning, moved, gain=0.5)
+    return total + power * state.log_ratios, schedule
+
+
+def _descend_again(warm: Warm, starts: Array, schedule: Schedule) -> Array:
+    return -_path(warm, *warm.kernel.transport.invert(starts), 1.0, schedule)
+
+
+def _ascend(warm: Warm, schedule: Schedule) -> Array:
+    transport, rng, chains = warm.kernel.transport, warm.kernel.rng, len(warm.state.noise)
+    noise = rng.standard_normal((chains, transport.width))
+    return _path(warm, transport.conditions(chains, rng), noise, 0.0, schedule[::-1])
+
+
+def _path(warm: Warm, conditions: Array, noise: Array, power: float, schedule: Schedule) -> Array:
+    """The log weight of each chain, from `power`, which is 0 or 1, to the other end."""
+    state, total, end = warm.kernel.at(conditions, noise), np.zeros(len(noise)), 1 - power
+    for following, tuning in schedule:
+        total, power = total + (following - power) * state.log_ratios, following
+        state = warm.kernel.transition(state, tuning, power).state
+    return np.nan_to_num(total + (end - power) * state.log_ratios, nan=-np.inf, neginf=-np.inf)

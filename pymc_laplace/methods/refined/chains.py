@@ -1,0 +1,145 @@
+"""Draws from many short Markov chains that start at an approximation's draws, and the verdict on them.
+
+The chains are independent, so the spread between their means measures the Monte Carlo error of every quantity,
+whatever its autocorrelation (Margossian et al., arXiv 2110.13017). They run until that error is small enough.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_laplace import progress
+from pymc_laplace.arrays import Array
+from pymc_laplace.checks.monte_carlo import FEWEST_EFFECTIVE, Noise, coverage_check, noise_of_chains
+from pymc_laplace.checks.promise import IMPOSSIBLE_DRAWS
+from pymc_laplace.contracts.approximation import Refusal, Transport, columns
+from pymc_laplace.contracts.candidate import Candidate
+from pymc_laplace.contracts.fit import Check, Fit, Request
+from pymc_laplace.contracts.target import GRADIENT_COST, Target
+from pymc_laplace.memory import require_draws
+from pymc_laplace.methods.refined.annealing import log_normalizer
+from pymc_laplace.methods.refined.hamiltonian import Kernel
+from pymc_laplace.methods.refined.warmup import Warm, warm_up
+
+_FEWEST_CHAINS, _MOST_CHAINS = 32, 64
+"""Fewer would not measure the error. With more, each would be too short to forget its start."""
+_ASSURED_GRADIENTS, _SPARE_WORK = 400_000, 1.2e10
+"""NUTS takes about so many gradients on a target that defeats the approximations, after compiling for this long."""
+_BURN_IN = 0.25
+"""However long the chains must run, this share is discarded: at least three autocorrelation times."""
+_DIVERGENT_SHARE, _MOST_RETRIES = 1e-3, 2
+"""Divergences mark mass that the chains cannot reach. At this share, even 3 sds out, it moves an sd by 0.5%."""
+_RESERVE = 1.3
+"""The chains aim beyond the limit, since their error's estimate is noisy."""
+_NO_EVIDENCE = "The evidence was not estimated: annealing would have taken far longer than the draws."
+
+
+class _Run:
+    """The chains' states, thinned so that their number stays between `length` and twice that."""
+
+    def __init__(self, warm: Warm, length: int) -> None:
+        self.warm, self._length, self._every = warm, length, 1
+        self._kept: list[tuple[int, Array, Array, Array]] = []
+        self.transitions, self.divergences = 0, 0
+
+    def advance(self, transitions: int) -> None:
+        kernel, state, tuning, done, evaluations = self.warm
+        for index in range(done, done + transitions):
+            moved = kernel.transition(state, tuning)
+            state, evaluations = moved.state, evaluations + moved.evaluations
+            self.divergences += int(moved.is_divergent.sum())
+            if index % self._every == 0:
+                self._keep(index, state.points, state.logp, state.log_ratios)
+        self.warm = Warm(kernel, state, tuning, done + transitions, evaluations)
+        self.transitions += transitions
+
+    def _keep(self, index: int, points: Array, logp: Array, log_ratios: Array) -> None:
+        self._kept.append((index, points, logp, log_ratios))
+        if len(self._kept) > self._length and self._kept[0][0] < _BURN_IN * index:
+            del self._kept[0]
+        if len(self._kept) >= 2 * self._length:
+            self._every *= 2
+            self._kept = [entry for entry in self._kept if entry[0] % self._every == 0]
+
+    def draws(self) -> "_Draws":
+        chosen = [self._kept[index] for index in np.linspace(0, len(self._kept) - 1, self._length).round().astype(int)]
+        return _Draws(*(np.stack(arrays, axis=1) for arrays in list(zip(*chosen, strict=True))[1:]))
+
+    @property
+    def divergent_share(self) -> float:
+        return self.divergences / (self.transitions * len(self.warm.state.noise))
+
+
+class _Draws(NamedTuple):
+    """By chain, and then by draw."""
+
+    points: Array
+    logp: Array
+    log_ratios: Array
+
+    @property
+    def flat_points(self) -> Array:
+        return self.points.reshape(-1, self.points.shape[2])
+
+
+def refined_draws(candidate: Candidate[Transport], request: Request) -> Fit | Refusal:
+    progress.stage("Refining the draws")
+    target, rng = candidate.target, request.rng
+    chains = int(np.clip(4 * target.overhead / target.cost, _FEWEST_CHAINS, _MOST_CHAINS))
+    length = -(-max(request.count, 2 * FEWEST_EFFECTIVE) // chains)
+    require_draws(3 * chains * length, target.size)
+    kernel, most = Kernel(target, candidate.approximation, rng), _most_evaluations(target, chains)
+    state = kernel.at(kernel.transport.conditions(chains, rng), rng.standard_normal((chains, kernel.transport.width)))
+    if not state.is_possible.any():
+        return Refusal(IMPOSSIBLE_DRAWS)
+    warm = warm_up(kernel, state, most / 4)
+    if warm.evaluations + length * warm.tuning.steps > most and not request.keeps_failures:
+        return Refusal(f"the chains need {warm.tuning.steps} steps or more for each draw")
+    run = _without_divergences(warm, length, most)
+    draws, noise = _until_precise(candidate, run, most, max(1, request.count / (2 * FEWEST_EFFECTIVE)))
+    check = _verdict(candidate, run, draws, noise, request.count)
+    if not (check.passed or request.keeps_failures):
+        return Refusal(check.failure)
+    estimate = log_normalizer(run.warm, draws.flat_points, draws.log_ratios, most)
+    chosen = np.arange(request.count) * (chains * length) // request.count
+    stats = {"lp": draws.logp.ravel()[chosen]} if request.with_logp else {}
+    notes = {"evidence_note": _NO_EVIDENCE} if np.isnan(estimate.value) else {}
+    return Fit(columns(draws.flat_points[chosen], request.wanted), check, estimate, stats, notes)
+
+
+def _most_evaluations(target: Target, chains: int) -> float:
+    """Each is one gradient for all chains."""
+    work = GRADIENT_COST * (target.overhead + chains * target.cost) + 40 * chains * target.size + 1e5
+    return max(_ASSURED_GRADIENTS / chains, _SPARE_WORK / work)
+
+
+def _without_divergences(warm: Warm, length: int, most: float) -> _Run:
+    """The first `length` transitions, started again with half the step while they diverge."""
+    for retries_left in range(_MOST_RETRIES, -1, -1):
+        run = _Run(warm, length)
+        run.advance(length // 2)
+        warm = run.warm._replace(tuning=run.warm.tuning._replace(step=run.warm.tuning.step / 2))
+        can_retry = retries_left and warm.evaluations + length * warm.tuning.steps < most
+        if run.divergent_share <= _DIVERGENT_SHARE / 2 or not can_retry:
+            break
+    run.advance(length - length // 2)
+    return run
+
+
+def _until_precise(candidate: Candidate[Transport], run: _Run, most: float, ambition: float) -> tuple[_Draws, Noise]:
+    """`ambition` multiplies the effective draws that are aimed for, though not those that are needed to pass."""
+    while True:
+        draws = run.draws()
+        noise = noise_of_chains(candidate.quantities(draws.flat_points).reshape(*draws.logp.shape, -1))
+        affordable = (most - run.warm.evaluations) / (run.warm.tuning.steps + 4 * bool(run.warm.state.conditions.size))
+        is_hopeless = (noise.shortfall - 1) * run.transitions > affordable or run.divergent_share > 2 * _DIVERGENT_SHARE
+        if noise.shortfall * ambition <= 1 or is_hopeless or affordable < run.transitions / 4:
+            return draws, noise
+        run.advance(int(min(run.transitions * np.clip(_RESERVE * ambition * noise.shortfall - 1, 0.5, 2), affordable)))
+
+
+def _verdict(candidate: Candidate[Transport], run: _Run, draws: _Draws, noise: Noise, count: int) -> Check:
+    is_divergent = run.divergent_share > _DIVERGENT_SHARE
+    divergences = f"{run.divergent_share:.1%} of the chains' transitions diverged" if is_divergent else ""
+    check = Check(ess=min(noise.ess, count), failure=divergences).beside(noise.check("the chains"))
+    return check.beside(coverage_check(candidate.regions, draws.flat_points))
