@@ -10,6 +10,7 @@ import xarray as xr
 
 from pymc_laplace.arrays import Array
 from pymc_laplace.density.bound import BoundModel
+from pymc_laplace.interrupts import sample_to_the_end
 from pymc_laplace.methods.bridge import bridge
 from pymc_laplace.methods.target import Check, Estimate, Fit, Integrand
 from pymc_laplace.survey import Survey
@@ -63,7 +64,7 @@ def nuts_fit(bound: BoundModel, whitening: Whitening, sampler_arguments: Mapping
         pm.Potential(
             "logp", bound.logp_graph(whitening.apply(pm.Flat("whitened", shape=bound.space.size, dtype="float64")))
         )
-    idata = pm.sample(model=model, **{"compute_convergence_checks": False, **sampler_arguments})
+    idata = sample_to_the_end(model=model, **{"compute_convergence_checks": False, **sampler_arguments})
     white = idata["posterior"]["whitened"].to_numpy()
     draws = whitening.apply(white.reshape(-1, bound.space.size))
     stats = {

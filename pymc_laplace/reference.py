@@ -4,14 +4,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pymc as pm
 import xarray as xr
 
 from pymc_laplace.arrays import Array
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.space import Function
 from pymc_laplace.density.start import valid_start
+from pymc_laplace.interrupts import sample_to_the_end
 
+_DRAWS = 4_000
+"""For each chain. At PyMC's 1,000, the reference's own noise leaves many right marginals inconclusive."""
 _PRIOR_DRAWS, _UNDRAWN_SD, _MOST_HALVINGS = 200, 5.0, 60
 _MOST_TRANSFORMED = 10.0
 """How far a transformed value may move. A vague prior on a scale otherwise gives starts that underflow."""
@@ -22,10 +24,11 @@ _MOST_DEFICIT = 1_000
 def sample_reference(
     bound: BoundModel, var_names: Sequence[str], rng: np.random.Generator, nuts_kwargs: Mapping[str, Any]
 ) -> xr.DataTree:
-    arguments = {"chains": 4, "compute_convergence_checks": False, **nuts_kwargs}
+    arguments = {"chains": 4, "draws": _DRAWS, "compute_convergence_checks": False, **nuts_kwargs}
     if "initvals" not in arguments:
         arguments["initvals"] = _initvals(bound, arguments["chains"], arguments.get("nuts_sampler"), rng)
-    return pm.sample(model=bound.model, var_names=var_names, random_seed=int(rng.integers(2**31)), **arguments)
+    seed = int(rng.integers(2**31))
+    return sample_to_the_end(model=bound.model, var_names=var_names, random_seed=seed, **arguments)
 
 
 def _initvals(bound: BoundModel, chains: int, sampler: str | None, rng: np.random.Generator) -> Any:
