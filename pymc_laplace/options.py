@@ -11,7 +11,8 @@ import pymc as pm
 import xarray as xr
 from pymc.pytensorf import resolve_backend_compile_kwargs
 
-from pymc_laplace.errors import quoted
+from pymc_laplace.datasets import SAMPLE_DIMS
+from pymc_laplace.errors import LaplaceError, quoted
 
 Method = Literal["auto", "gaussian", "corrected", "nested", "nuts"]
 Fallback = Literal["nuts", "warn", "raise"]
@@ -42,6 +43,11 @@ class Options:
         check_nuts_kwargs(self.nuts_kwargs, _OWN_SAMPLER_ARGUMENTS)
         if self.latent is not None and (self.method not in ("auto", "nested") or not self.latent):
             raise ValueError('`latent` must name at least one variable, and needs `method="nested"` or "auto".')
+        if clashing := [name for name in self.var_names if name in SAMPLE_DIMS]:
+            raise LaplaceError(
+                f"{quoted(clashing)}: a variable cannot share its name with a dimension of the posterior. "
+                "Rename it, or leave it out of `var_names`."
+            )
 
     def sampler_arguments(self, rng: np.random.Generator) -> dict[str, Any]:
         """For `pm.sample`."""
@@ -91,7 +97,14 @@ def _name_of(variable: Any) -> str:
 def resolve_model(model: Any) -> pm.Model:
     if model is not None and not hasattr(model, "free_RVs"):
         raise TypeError(f"`model` must be a `pm.Model`, not {type(model).__name__}.")
-    return pm.modelcontext(model)
+    model = pm.modelcontext(model)
+    dims = {dim for dims in model.named_vars_to_dims.values() for dim in dims if dim}
+    if unusable := sorted(dim for dim in dims if "/" in dim or dim in SAMPLE_DIMS):
+        raise LaplaceError(
+            f"{quoted(unusable)}: a result's dimensions cannot be named `chain` or `draw`, or contain a slash. "
+            "Rename the dimension."
+        )
+    return model
 
 
 def generator(seed: Seed) -> np.random.Generator:

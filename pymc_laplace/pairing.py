@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from pymc_laplace.alignment import aligned, as_text, axes_of
 from pymc_laplace.arrays import Array
-from pymc_laplace.datasets import SAMPLE_DIMS
 from pymc_laplace.errors import quoted
 from pymc_laplace.fingerprint import laplace_group, stored_fingerprint
 from pymc_laplace.options import names_among
@@ -43,8 +43,9 @@ def paired_draws(idata: xr.DataTree, reference: Any, var_names: Sequence[str] | 
     names = [name for name in wanted if name in ours and name in theirs]
     if not names:
         raise ValueError(f"There is nothing to compare: `reference` has no draws of {quoted(wanted)}.")
-    fit: Draws = {name: ours[name].to_numpy() for name in names}
-    other: Draws = {name: _matched(ours[name], theirs[name]) for name in names}
+    axes = {name: axes_of(ours[name]) for name in names}
+    fit: Draws = {name: aligned(ours[name], axes[name], f"`{name}` in `idata`") for name in names}
+    other: Draws = {name: aligned(theirs[name], axes[name], f"`{name}` in `reference`") for name in names}
     if (count := component_count(laplace_group(idata))) > 1:
         fit, other = in_one_labelling(fit, other, count)
     labels = [label for name in names for label in _labels(ours[name])]
@@ -54,7 +55,7 @@ def paired_draws(idata: xr.DataTree, reference: Any, var_names: Sequence[str] | 
 def _posterior(run: Any, argument: str) -> xr.Dataset:
     if not isinstance(run, xr.DataTree) or "posterior" not in run.children:
         raise TypeError(f"`{argument}` must be a DataTree with a `posterior` group, as `pm.sample` returns.")
-    return run["posterior"].to_dataset().transpose(*SAMPLE_DIMS, ...)
+    return run["posterior"].to_dataset()
 
 
 def _require_same_observations(idata: xr.DataTree, reference: xr.DataTree) -> None:
@@ -62,29 +63,22 @@ def _require_same_observations(idata: xr.DataTree, reference: xr.DataTree) -> No
         return
     ours, theirs = idata["observed_data"].data_vars, reference["observed_data"].data_vars
     shared = [str(name) for name in ours if name in theirs]
-    if differing := [name for name in shared if not np.array_equal(np.ravel(ours[name]), np.ravel(theirs[name]), True)]:
+    if differing := [name for name in shared if not _are_equal(ours[name], theirs[name])]:
         raise ValueError(f"`reference` belongs to another model: {quoted(differing)} differ in their observed values.")
 
 
-def _matched(ours: xr.DataArray, theirs: xr.DataArray) -> Array:
-    """The reference's values, with each axis in the order of the fit's labels where it has the same ones."""
-    if ours.shape[2:] != theirs.shape[2:]:
-        raise ValueError(
-            f"`reference` belongs to another model: `{ours.name}` has shape {theirs.shape[2:]} there, "
-            f"and {ours.shape[2:]} in `idata`."
-        )
-    for dim, labels, their_labels in zip(theirs.dims[2:], _axis_labels(ours), _axis_labels(theirs), strict=True):
-        if labels != their_labels and sorted(set(labels)) == sorted(their_labels):
-            theirs = theirs.isel({dim: [their_labels.index(label) for label in labels]})
-    return theirs.to_numpy()
-
-
-def _axis_labels(draws: xr.DataArray) -> list[list[str]]:
-    return [list(map(str, draws.get_index(dim))) for dim in draws.dims[2:]]
+def _are_equal(ours: xr.DataArray, theirs: xr.DataArray) -> bool:
+    """By position, or else by label."""
+    if np.array_equal(np.ravel(ours), np.ravel(theirs), equal_nan=True):
+        return True
+    try:
+        return np.array_equal(ours, aligned(theirs, axes_of(ours), "`reference`")[0, 0], equal_nan=True)
+    except ValueError:
+        return False
 
 
 def _labels(draws: xr.DataArray) -> list[str]:
-    positions = itertools.product(*_axis_labels(draws))
+    positions = itertools.product(*(as_text(axis.labels) for axis in axes_of(draws)))
     return [f"{draws.name}[{', '.join(position)}]" if position else str(draws.name) for position in positions]
 
 

@@ -4,11 +4,12 @@ import itertools
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from pytensor.graph.replace import graph_replace
 
+from pymc_laplace.alignment import Axis, aligned, pooled_draws
 from pymc_laplace.arrays import Array
-from pymc_laplace.datasets import SAMPLE_DIMS
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.labels import parameter_labels
 from pymc_laplace.density.space import Function, Space, Variable
@@ -59,9 +60,11 @@ def _heights(bound: BoundModel, centre: Array, lines: Array, steps: Array) -> Ar
 
 
 def _lines_at_mode(laplace: xr.Dataset, bound: BoundModel, index: Array) -> tuple[Array, Array]:
-    mode = laplace["mode"].to_numpy()
+    labels = pd.Index(parameter_labels(bound.model, bound.space))
+    axes = [Axis(dim, labels) for dim in ("parameter", "parameter_")]
+    mode = aligned(laplace["mode"], axes[:1], "`mode` in `idata`")[0, 0]
     if "covariance" in laplace:
-        return mode, _one_sd(laplace["covariance"].to_numpy()[index], index)
+        return mode, _one_sd(aligned(laplace["covariance"], axes, "`covariance` in `idata`")[0, 0, index], index)
     if (factor := bound.density.precision(mode).factor()) is None:
         raise ValueError("The mode in `idata` is no maximum of this model. Pass the model and data that were fitted.")
     return mode, _one_sd(factor.solve((index[:, None] == np.arange(len(mode))).astype(float)), index)
@@ -87,8 +90,7 @@ def unconstrained_draws(idata: xr.DataTree, bound: BoundModel) -> Array:
     posterior, variables = idata["posterior"].to_dataset(), bound.space.variables
     if absent := [variable.name for variable in variables if variable.name not in posterior]:
         raise ValueError(f"`idata` has no joint mode and no draws of {quoted(absent)}. Keep them in `var_names`.")
-    arrays = [posterior[variable.name].transpose(*SAMPLE_DIMS, ...).to_numpy() for variable in variables]
-    draws = [array.reshape(-1, *array.shape[2:]) for array in arrays]
+    draws = [pooled_draws(posterior, bound.model, v.name, node.shape[::-1]) for v, node in bound.constrained.items()]
     inputs = [
         replace(variable, value=variable.rv.type(), node=placeholder(flip(values[:1])[0, ...]))
         for variable, values in zip(variables, draws, strict=True)

@@ -17,6 +17,7 @@ from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.graphs import ModelGraphs
 from pymc_laplace.errors import LaplaceWarning, quoted
 from pymc_laplace.fingerprint import laplace_group, require_same_model
+from pymc_laplace.memory import explaining_memory_errors
 from pymc_laplace.nuts import convergence
 from pymc_laplace.options import Seed, check_nuts_kwargs, generator, resolve_model
 from pymc_laplace.pairing import Pairs, paired_draws, wanted_names
@@ -26,9 +27,11 @@ logger = logging.getLogger("pymc_laplace")
 LIMITS = {"mean": 0.1, "sd": 0.1, "q05": 0.25, "q95": 0.25}
 """The accuracy promise, in posterior sds."""
 _TAILS = (0.05, 0.95)
-_FALSE_ALARM_RATE = 0.05
+_WRONG_VERDICT_RATE = 0.05
+"""The most often that a row beyond its limit passes, and that a table within its limits has a row that fails."""
 
 
+@explaining_memory_errors("Name fewer variables in `var_names`, or give the reference fewer `draws`.")
 def validate(
     idata: xr.DataTree,
     reference: xr.DataTree | None = None,
@@ -45,7 +48,8 @@ def validate(
     idata : xarray.DataTree
         A result of :func:`fit_laplace`.
     reference : xarray.DataTree, optional
-        A result of :func:`pymc.sample`. By default, four chains are run from starts spread over the prior.
+        A result of :func:`pymc.sample`. By default, four chains of 4,000 draws are run from starts spread over the
+        prior.
     model : pymc.Model, optional
         The model that was fitted. By default, the enclosing one. Not needed with a `reference`.
     var_names : list of str, optional
@@ -61,9 +65,10 @@ def validate(
         One row for each scalar: ``mean``, ``reference_mean``, ``sd``, ``reference_sd``; the fit's signed
         ``mean_error``, ``sd_error``, ``q05_error`` and ``q95_error`` in reference sds; their Monte Carlo errors,
         ``mean_mcse`` and so on; and a ``verdict``. That is ``"fail"`` if an error exceeds its limit by more than Monte
-        Carlo error explains, ``"inconclusive"`` if NUTS did not converge or the draws are too few, and otherwise
-        ``"pass"``. ``attrs`` holds ``fit_time`` and ``reference_time`` in seconds, ``reference_converged``,
-        ``reference_failure``, ``reference_ess``, and the variables ``skipped`` because a run lacks them.
+        Carlo error explains, ``"pass"`` if NUTS converged and every error is within its limit by more than that, and
+        otherwise ``"inconclusive"``. ``attrs`` holds ``fit_time`` and ``reference_time`` in seconds,
+        ``reference_converged``, ``reference_failure``, ``reference_ess``, and the variables ``skipped`` because a run
+        lacks them.
 
     Raises
     ------
@@ -154,20 +159,23 @@ def in_limits(table: pd.DataFrame, suffix: str) -> Array:
 
 def _verdicts(table: pd.DataFrame, has_converged: bool, draws: int) -> Array:
     errors, noise = in_limits(table, "error"), in_limits(table, "mcse")
-    # Bonferroni's, over the whole table, for Monte Carlo errors that rest on the draws in a tail
-    allowance = -special.stdtrit(_TAILS[0] * draws, _FALSE_ALARM_RATE / errors.size)
-    is_broken = (errors > 1 + allowance * noise).any(axis=1)
-    is_resolved = has_converged & (noise <= 1).all(axis=1) & np.isfinite(errors).all(axis=1)
-    return np.select([is_broken, is_resolved], ["fail", "pass"], "inconclusive")
+    freedom = _TAILS[0] * draws  # the Monte Carlo errors are estimates too, which rest on the draws in a tail
+    # Any one error can fail the table, so that side takes Bonferroni's correction. To pass, all must be within.
+    to_fail, to_pass = (-special.stdtrit(freedom, _WRONG_VERDICT_RATE / tests) for tests in (errors.size, 1))
+    is_broken = (errors - to_fail * noise > 1).any(axis=1)
+    is_within = (errors + to_pass * noise <= 1).all(axis=1)
+    return np.select([is_broken, has_converged & is_within], ["fail", "pass"], "inconclusive")
 
 
 def _report(table: pd.DataFrame) -> None:
     attrs = table.attrs
     counts = ", ".join(f"{count} {verdict}" for verdict, count in table["verdict"].value_counts().items())
     skipped = f" Not in both runs: {quoted(attrs['skipped'])}." if attrs["skipped"] else ""
+    is_unresolved = attrs["reference_converged"] and "inconclusive" in set(table["verdict"])
+    advice = " More draws, of the fit and of NUTS, would settle the inconclusive rows." * is_unresolved
     logger.info(
         f"Verdicts: {counts}. The fit took {attrs['fit_time']:.3g} s and NUTS {attrs['reference_time']:.3g} s. "
-        f"{attrs['reference_failure'] or 'NUTS converged'}.{skipped}"
+        f"{attrs['reference_failure'] or 'NUTS converged'}.{skipped}{advice}"
     )
     if not attrs["reference_converged"]:
         warnings.warn(

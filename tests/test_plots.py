@@ -12,7 +12,7 @@ from pymc_laplace import compare, plot_compare, plot_marginals, plot_slices
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.graphs import ModelGraphs
 from pymc_laplace.slices import unconstrained_draws
-from tests.helpers import SCHOOL_EFFECTS, SCHOOL_ERRORS, eight_schools, fit
+from tests.helpers import SCHOOL_EFFECTS, SCHOOL_ERRORS, eight_schools, fit, logistic_model
 
 NEW_PROCESS = """
 import sys
@@ -158,3 +158,14 @@ def test_new_process_imports_lightly_and_reads_a_saved_result(tmp_path):
     command = [sys.executable, "-c", NEW_PROCESS, tmp_path / "schools.nc"]
     done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("is_nested", [False, True], ids=["at the mode", "through the draws"])
+def test_slices_read_a_reordered_result_by_label(is_nested):
+    model = eight_schools(True) if is_nested else logistic_model()[0]
+    result = fit(model, draws=100)
+    backwards = dict.fromkeys(["school"] if is_nested else ["parameter"], slice(None, None, -1))
+    figures = [plot_slices(run, model=model) for run in (result, result.isel(backwards))]
+    for one, other in zip(*(figure.axes for figure in figures), strict=True):
+        assert one.get_title() == other.get_title()
+        np.testing.assert_allclose(one.lines[0].get_ydata(), other.lines[0].get_ydata())

@@ -1,5 +1,6 @@
 """The result behaves like `pm.sample`'s, and its `laplace` group holds the textbook's quantities."""
 
+import datetime
 from pathlib import Path
 
 import arviz as az
@@ -10,7 +11,7 @@ import pytest
 import xarray as xr
 from scipy import optimize, sparse, special, stats
 
-from pymc_laplace import Laplace, fit_laplace, progress
+from pymc_laplace import Laplace, LaplaceError, compare, fit_laplace, predict, progress
 from tests.helpers import draws_of, eight_schools, fit, linear_gaussian, logistic_model
 
 DAYS = pd.date_range("2020-01-01", periods=3)
@@ -205,6 +206,60 @@ def test_round_trip(kind, engine, request, tmp_path):
         xr.testing.assert_identical(opened.load(), result)
 
 
+LABELS = {
+    "dates": list(DAYS.date),
+    "zoned": DAYS.tz_localize("Europe/Paris"),
+    "periods": DAYS.to_period("D"),
+    "intervals": pd.cut([1, 5, 9], 3).categories,
+    "times": [datetime.time(hour) for hour in (6, 12, 18)],
+}
+
+
+@pytest.mark.parametrize("kind", LABELS)
+def test_labels_keep_their_type_and_are_saved_as_text(kind, tmp_path):
+    labels = LABELS[kind]
+    with pm.Model(coords={"when": labels}) as model:
+        pm.Normal("y", pm.Normal("level", [0, 10, 20], dims="when"), observed=[0, 10, 20], dims="when")
+        result = fit(draws=50)
+    assert list(result["posterior"]["when"].values) == list(labels)
+    assert result["observed_data"]["y"].sel(when=labels[1]) == 10
+    assert len(az.summary(result)) == 3
+    result.isel(when=[2, 0, 1]).to_netcdf(tmp_path / "netcdf", engine="h5netcdf")
+    result.to_zarr(tmp_path / "zarr")
+    for name, engine in (("netcdf", "h5netcdf"), ("zarr", "zarr")):
+        with xr.open_datatree(tmp_path / name, engine=engine) as saved:
+            assert saved["observed_data"]["y"].sel(when=str(labels[1])) == 10
+            found = predict(saved, "y", model=model, method="draws")["mean"]
+        xr.testing.assert_allclose(found, result["posterior"]["level"].mean(("chain", "draw")))
+
+
+@pytest.mark.parametrize("name", ["chain", "draw"])
+def test_a_stored_variable_cannot_be_named_as_a_sample_dim(name):
+    with pm.Model():
+        pm.Normal("y", pm.Normal(name) + pm.Normal("other"), observed=1)
+        assert list(fit(var_names=["other"], draws=5)["posterior"].data_vars) == ["other"]
+        pm.Potential("never evaluated", pm.math.constant(np.nan))
+        with pytest.raises(LaplaceError, match=f"`{name}`.*Rename"):
+            fit()
+
+
+def test_a_dim_that_cannot_be_stored_is_refused():
+    with pm.Model(coords={"m/s": [1, 2]}), pytest.raises(LaplaceError, match=r"`m/s`.*slash"):
+        pm.Normal("x", dims="m/s")
+        fit()
+
+
+def test_axes_that_would_clash_get_names_of_their_own(caplog):
+    with pm.Model(coords={"day": DAYS}):
+        level = pm.Normal("level", dims="day")
+        pm.Deterministic("change", level[1:] - level[:-1], dims="day")
+        pm.Normal("change_dim_0")
+        posterior = fit(draws=5, var_names=["change", "level", "change_dim_0"])["posterior"]
+    assert (posterior["level"].dims[2:], posterior["change"].dims[2:]) == (("day",), ("change_dim_0_",))
+    np.testing.assert_allclose(posterior["change"], posterior["level"].diff("day"))
+    assert "`change` has length 2 along 'day'" in caplog.text
+
+
 def test_saved_file_of_format_version_1():
     with xr.open_datatree(Path(__file__).parent / "data" / "format_1.nc", engine="h5netcdf") as opened:
         saved = opened.load()
@@ -215,3 +270,4 @@ def test_saved_file_of_format_version_1():
     for name in ("mode", "covariance", "log_evidence_gaussian", "bic", "aic"):
         xr.testing.assert_allclose(saved["laplace"][name], fresh["laplace"][name], atol=1e-4)
     assert saved["laplace"].attrs["fingerprint"] == fresh["laplace"].attrs["fingerprint"]
+    np.testing.assert_allclose(compare({"saved": saved, "fresh": fresh})["probability"], 0.5, atol=0.02)

@@ -94,6 +94,24 @@ def test_few_draws_are_inconclusive():
     assert set(validate(fit(gaussian_model(), draws=10), exact_run())["verdict"]) == {"inconclusive"}
 
 
+@pytest.mark.parametrize("draws", [20, 50, 200, 1000])
+def test_an_error_beyond_its_limit_does_not_pass(result, draws):
+    rng, verdicts = np.random.default_rng(draws), []
+    for _ in range(10):
+        wrong = result.copy()
+        x = rng.normal(MEANS + [0, 0.15] * SDS, [0.8, 1] * SDS, (4, draws, 2))
+        wrong["posterior"] = run_of(x=x)["posterior"]
+        verdicts += list(validate(wrong, exact_run())["verdict"])
+    assert "pass" not in verdicts
+    assert draws < 1000 or set(verdicts[::2]) == {"fail"}
+
+
+def test_a_right_fit_passes_against_a_reference_of_the_default_size(result):
+    draws, rng = result.copy(), np.random.default_rng(0)
+    draws["posterior"] = xr.Dataset({"x": (("chain", "draw", "side"), rng.normal(size=(*SHAPE, 100)))})
+    assert set(validate(draws, run_of(x=rng.normal(size=(4, 4000, 100))))["verdict"]) == {"pass"}
+
+
 def test_divergent_reference_is_reported(result, caplog):
     reference = exact_run()
     reference["sample_stats"] = xr.Dataset({"diverging": (("chain", "draw"), np.eye(*SHAPE, dtype=bool))})
@@ -116,6 +134,20 @@ def test_coords_are_matched_by_label(result):
     reference = exact_run()
     reference["posterior"] = reference["posterior"].to_dataset().assign_coords(side=["left", "right"])
     pd.testing.assert_frame_equal(validate(result, reference.isel(side=[1, 0])), validate(result, reference))
+
+
+def test_transposed_reordered_and_thinned_runs_are_matched():
+    with pm.Model(coords={"from": ["a", "b"], "to": [10, 20]}):
+        flow = pm.Normal("flow", dims=("from", "to"))
+        pm.Normal("y", flow, observed=[[0.0, 5], [10, 15]], dims=("from", "to"))
+        result, reference = fit(), fit(random_seed=2)
+    shuffled = reference.isel(to=[1, 0]).map_over_datasets(lambda group: group.transpose())
+    pd.testing.assert_frame_equal(validate(result, shuffled), validate(result, reference))
+    one_chain = validate(result.isel(chain=0, draw=slice(None, None, 2)), reference)
+    np.testing.assert_allclose(one_chain["mean"], [0, 2.5, 5, 7.5], atol=0.15)
+    reference["posterior"] = reference["posterior"].to_dataset().assign_coords(to=[10, 30])
+    with pytest.raises(ValueError, match="labels `10`, `30` along 'to'"):
+        validate(result, reference)
 
 
 def test_label_switching_is_undone_and_hides_no_error():
@@ -141,7 +173,7 @@ def test_other_models_are_refused(result):
         validate(result, exact_run())
     with pytest.raises(ValueError, match=r"`reference`.*`y` differ"):
         validate(result, fit(gaussian_model(observed=2.0)))
-    with pytest.raises(ValueError, match=r"`x` has shape \(3,\)"):
+    with pytest.raises(ValueError, match=r"`x` in `reference` has shape \(3,\)"):
         validate(result, run_of(x=np.zeros((*SHAPE, 3))))
     with pytest.raises(ValueError, match="no draws of `x`, `level`"):
         validate(result, run_of(z=np.zeros(SHAPE)))
