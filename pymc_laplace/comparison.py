@@ -10,7 +10,8 @@ from scipy import special
 
 from pymc_laplace.arrays import Array
 from pymc_laplace.errors import LaplaceWarning, quoted
-from pymc_laplace.fingerprint import laplace_group, stored_fingerprint
+from pymc_laplace.fingerprint import laplace_group
+from pymc_laplace.observations import difference
 
 _STORED = ("log_evidence", "log_evidence_se", "log_occam_factor", "bic", "aic")
 
@@ -38,7 +39,7 @@ def compare(
     Raises
     ------
     ValueError
-        If the observations differ, or an evidence is undefined.
+        If the observations are not shown to be the same, or an evidence is undefined.
 
     Warns
     -----
@@ -84,13 +85,12 @@ def _prior_weights(given: Mapping[str, float] | Sequence[float] | None, names: l
 
 
 def _require_same_observations(results: Mapping[str, xr.DataTree]) -> None:
-    (first, (count, digest)), *others = ((name, stored_fingerprint(idata)["pooled"]) for name, idata in results.items())
-    for name, (other_count, other_digest) in others:
-        if other_digest != digest:
-            how = "their values differ" if other_count == count else f"{count:,} values against {other_count:,}"
+    first, *others = results
+    for name in others:
+        if how := difference(results[first], results[name]):
             raise ValueError(
-                f"`{first}` and `{name}` were fitted to different observations ({how}), so their evidences cannot "
-                "be compared. Fit both to the same rows, with the outcome on the same scale."
+                f"`{first}` and `{name}` were fitted to different observations, so their evidences cannot be "
+                f"compared: {how}"
             )
 
 

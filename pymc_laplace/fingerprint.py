@@ -19,7 +19,7 @@ def _digest(values: Array) -> str:
 
 
 def fingerprint(bound: BoundModel) -> dict[str, Any]:
-    """`pooled` ignores how the observations are named, ordered and split, so that models can be compared."""
+    """`pooled` ignores how the observations are named, ordered and split. Comparable models have it in common."""
     observations = {name: np.asarray(values, float) for name, values in bound.observations.items()}
     pooled = np.sort(np.concatenate([np.zeros(0), *(values.ravel() for values in observations.values())]))
     return {

@@ -86,6 +86,66 @@ def test_observations_may_be_renamed_reordered_and_split(results):
     np.testing.assert_allclose(table["probability"], 0.5)
 
 
+BINARY = np.array([1, 0, 0, 1, 1, 0, 1, 0, 0, 0, 1, 0])
+ROWS = np.arange(len(BINARY))
+SHUFFLE = np.random.default_rng(0).permutation(ROWS)
+
+
+def of_outcomes(*outcomes, labels=None, x=None):
+    """A fit to several observed variables. `labels` has the coords of each."""
+    with pm.Model(coords={f"row{k}": own for k, own in enumerate(labels or [])}):
+        mu = pm.Normal("mu") * (1 if x is None else pm.Data("x", x))
+        for k, y in enumerate(outcomes):
+            pm.Normal(f"y{k}", mu, observed=y, dims=f"row{k}" if labels else None)
+        return fit(draws=5)
+
+
+@pytest.mark.parametrize(
+    "y",
+    [BINARY, BINARY - 0.3, ROWS**2 % 7, ROWS, ROWS % 5 / 2, stats.norm.ppf((ROWS + 0.5) / 12)],
+    ids=["binary", "centred binary", "counts", "ranks", "half stars", "normal scores"],
+)
+def test_another_outcome_with_the_same_values_is_refused(y):
+    x = np.sin(ROWS)
+    with pytest.raises(ValueError, match=r"`one` and `other`.*another order"):
+        compare({"one": of_outcomes(y, x=x), "other": of_outcomes(y[SHUFFLE], x=x)})
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        (lambda: of_outcomes(Y, BINARY), lambda: of_outcomes(Y[::-1], BINARY[SHUFFLE])),
+        (lambda: of_outcomes(BINARY), lambda: of_outcomes(BINARY[SHUFFLE[:5]], BINARY[SHUFFLE[5:]])),
+        (lambda: of_outcomes(BINARY, labels=[ROWS]), lambda: of_outcomes(BINARY[SHUFFLE], labels=[ROWS])),
+        (lambda: of_outcomes(BINARY, x=ROWS * 0.0), lambda: of_outcomes(BINARY[SHUFFLE], x=ROWS * 0.0)),
+        (lambda: of_outcomes(BINARY), lambda: of_outcomes(BINARY[SHUFFLE]).drop_nodes("observed_data")),
+    ],
+    ids=["beside a measured one", "split", "same labels", "uninformative predictor", "no observed data"],
+)
+def test_nothing_else_vouches_for_a_new_order(one, other):
+    with pytest.raises(ValueError, match="another order"):
+        compare({"one": one(), "other": other()})
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        (lambda: of_outcomes(BINARY), lambda: of_outcomes(BINARY[5:], BINARY[:5])),
+        (lambda: of_outcomes(BINARY.reshape(6, 2)), lambda: of_outcomes(BINARY[1::2], BINARY[::2])),
+        (lambda: of_outcomes(Y, BINARY), lambda: of_outcomes(BINARY, Y[::-1])),
+        (lambda: of_outcomes(BINARY), lambda: of_outcomes(BINARY).drop_nodes("observed_data")),
+        (
+            lambda: of_outcomes(BINARY, labels=[ROWS]),
+            lambda: of_outcomes(BINARY[SHUFFLE[:5]], BINARY[SHUFFLE[5:]], labels=[SHUFFLE[:5], SHUFFLE[5:]]),
+        ),
+        (lambda: of_outcomes(BINARY, x=np.sin(ROWS)), lambda: of_outcomes(BINARY[SHUFFLE], x=np.sin(SHUFFLE))),
+    ],
+    ids=["cut in two", "by column", "beside a measured one", "no observed data", "labels", "predictor"],
+)
+def test_a_discrete_outcome_may_be_rearranged_where_that_shows(one, other):
+    np.testing.assert_allclose(compare({"one": one(), "other": other()})["probability"], 0.5)
+
+
 def test_undefined_evidence_is_refused_with_the_reason(results):
     with pm.Model():
         pm.Normal("y", pm.Flat("level"), 1, observed=Y)
