@@ -2,12 +2,15 @@
 
 import contextlib
 import sys
+from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 
 from pymc_laplace.errors import LaplaceError
 
 _ALWAYS_FITS = 2**26
+"""Bytes that are not worth a look at the system. Under a cap as tight as that, `explaining_memory_errors` steps in."""
 
 
 class TooLargeError(LaplaceError):
@@ -17,19 +20,58 @@ class TooLargeError(LaplaceError):
 def free_bytes() -> int:
     import psutil  # only large fits need it
 
-    free = psutil.virtual_memory().available
+    rooms = [psutil.virtual_memory().available]
     if sys.platform == "linux":
         process = psutil.Process()
-        if (cap := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
-            free = min(free, cap - process.memory_info().vms)
-        with contextlib.suppress(OSError, ValueError), open("/sys/fs/cgroup/memory.max") as limit:
-            free = min(free, int(limit.read()) - process.memory_info().rss)
-    return free
+        used = process.memory_info()
+        for resource, taken in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
+            if (cap := process.rlimit(resource)[0]) != psutil.RLIM_INFINITY:
+                rooms.append(cap - taken)
+        rooms += cgroup_rooms(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"), used.rss)
+    return max(0, min(rooms))
+
+
+def cgroup_rooms(membership: Path, mount: Path, resident: int) -> Iterator[int]:
+    """The bytes left under the limit of the process's cgroup, and under that of each cgroup above it."""
+    for line in _read(membership).splitlines():
+        _, controllers, group = line.split(":", 2)
+        if not controllers:
+            root, limit_file, unreclaimable = mount, "memory.max", ("anon", "shmem")
+        elif "memory" in controllers.split(","):  # version 1
+            root, limit_file, unreclaimable = mount / "memory", "memory.limit_in_bytes", ("total_rss", "total_shmem")
+        else:
+            continue
+        # A container may have its own cgroup mounted as the root, so some of these folders need not exist.
+        own = Path(group.lstrip("/"))
+        for folder in (root / path for path in (own, *own.parents)):
+            if (limit := _read(folder / limit_file).strip()).isdigit():
+                usage = dict(row.split() for row in _read(folder / "memory.stat").splitlines())
+                yield int(limit) - max(resident, sum(int(usage.get(kind, 0)) for kind in unreclaimable))
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""
 
 
 def keep_freed_memory() -> None:
     """Once glibc has freed a block this large it reuses smaller ones, which halves the time of array arithmetic."""
-    np.empty(2**25 - 2**16, np.uint8)
+    with contextlib.suppress(MemoryError):
+        np.empty(2**25 - 2**16, np.uint8)
+
+
+@contextlib.contextmanager
+def explaining_memory_errors(
+    remedy: str = "Ask for fewer `draws`, or leave large variables out of `var_names`.",
+) -> Iterator[None]:
+    """For the allocations that `require_memory` did not foresee. It also serves as a decorator."""
+    try:
+        yield
+    except MemoryError as error:
+        detail = f" ({error})" if str(error) else ""
+        raise TooLargeError(f"There is not enough memory{detail}. {remedy}") from error
 
 
 def require_memory(numbers: float, what: str, remedy: str) -> None:

@@ -9,18 +9,23 @@ import pymc as pm
 import xarray as xr
 
 from pymc_laplace import summaries
-from pymc_laplace.arrays import Array
-from pymc_laplace.datasets import dataset
+from pymc_laplace.alignment import pooled_draws
+from pymc_laplace.arrays import Array, Shape
+from pymc_laplace.datasets import dataset, dim_names
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.graphs import ModelGraphs
-from pymc_laplace.density.predictive import Quantity, quantity
+from pymc_laplace.density.predictive import Quantity, Target
+from pymc_laplace.errors import quoted
 from pymc_laplace.fingerprint import require_same_model
+from pymc_laplace.memory import explaining_memory_errors
+from pymc_laplace.new_data import NewData
 from pymc_laplace.options import names_among, require_choice, resolve_model
 from pymc_laplace.tape.bounds import bounds
 
 PredictionMethod = Literal["auto", "quadrature", "probit", "draws"]
 
 
+@explaining_memory_errors("Predict fewer rows at a time.")
 def predict(
     idata: xr.DataTree,
     var_name: str,
@@ -40,7 +45,8 @@ def predict(
     var_name : str
         A Deterministic or an observed variable. A Categorical gives each category's probability.
     data : dict, optional
-        New values for the model's :func:`pymc.Data`, by name. The model keeps its own.
+        New values for the model's :func:`pymc.Data`, by name. The model keeps its own. pandas and xarray objects
+        are matched to the model's dims and coords by label.
     method : {"auto", "quadrature", "probit", "draws"}
         ``"quadrature"`` integrates the link against a Gaussian with the linear predictor's posterior moments.
         ``"probit"`` takes the mean of a logistic link from the probit shortcut. ``"draws"`` works for anything.
@@ -62,16 +68,18 @@ def predict(
     ----------
     Bishop (2006), Pattern Recognition and Machine Learning, equations 4.149 to 4.155.
     """
-    model, data = resolve_model(model), {} if data is None else data
+    model, data, coords = resolve_model(model), {} if data is None else data, {} if coords is None else coords
     _check_arguments(model, var_name, data, method, prob)
-    graphs = ModelGraphs(model)
-    require_same_model(idata, BoundModel(graphs))
-    stored = (idata["posterior"][rv.name] for rv in model.free_RVs if rv.name in idata["posterior"].data_vars)
-    posterior = {str(draws.name): _pooled(draws) for draws in stored}
-    found = quantity(graphs, var_name, data, posterior)
-    used, summarise, depth = _choose(found, var_name, method, np.array([1 - prob, 1 + prob]) / 2)
-    summary = summaries.in_blocks(summarise, found.output, depth)
-    return _labelled(summary, model, var_name, data, coords or {}).assign_attrs(method=used, prob=prob)
+    bound = BoundModel(ModelGraphs(model))
+    require_same_model(idata, bound)
+    target = Target(bound.graphs, var_name)
+    new = NewData(model, var_name, {*target.free, *target.data}, data, coords)
+    found = target.quantity(_draws(idata, bound, target), new.values, new.lengths)
+    used, summary = _summarised(found, var_name, method, np.array([1 - prob, 1 + prob]) / 2)
+    if model[var_name] in model.observed_RVs:
+        _require_finite(summary[0].T, var_name)
+        summary = _for_each_outcome(summary, bound, var_name, new)
+    return _labelled(summary, model, var_name, new, coords).assign_attrs(method=used, prob=prob)
 
 
 def _check_arguments(model: pm.Model, var_name: str, data: Any, method: str, prob: float) -> None:
@@ -86,14 +94,28 @@ def _check_arguments(model: pm.Model, var_name: str, data: Any, method: str, pro
         raise ValueError(f"`prob` must lie between 0 and 1, not {prob!r}.")
 
 
-def _pooled(draws: Any) -> Array:
-    values = draws.transpose("chain", "draw", ...).to_numpy()
-    return values.reshape(-1, *values.shape[2:])
+def _draws(idata: xr.DataTree, bound: BoundModel, target: Target) -> dict[str, Array]:
+    posterior, names = idata["posterior"], [rv.name for rv in target.free]
+    if absent := [name for name in names if name not in posterior.data_vars]:
+        raise ValueError(
+            f"`{target.name}` needs draws of {quoted(absent)}, which `idata` lacks. Fit with them in `var_names`."
+        )
+    shapes = [node.shape[::-1] for node in bound.outputs(names)]
+    return {name: pooled_draws(posterior, bound.model, name, shape) for name, shape in zip(names, shapes, strict=True)}
+
+
+def _summarised(found: Quantity, name: str, method: str, tails: Array) -> tuple[str, Array]:
+    """The method that was used, and the mean, sd and interval, stacked, in the tape's axis order."""
+    if not found.output.size:
+        return "draws" if method == "auto" else method, np.empty((4, *found.output.shape))
+    used, summarise, depth = _choose(found, name, method, tails)
+    return used, summaries.in_blocks(summarise, found.output, depth)
 
 
 def _choose(found: Quantity, name: str, method: str, tails: Array) -> tuple[str, summaries.Summariser, int]:
     """The method, its summariser, and how many values it holds for each element."""
-    by_draws = "draws", partial(summaries.by_draws, found, tails), len(found.draws[0]) if found.draws else 1
+    count = len(found.draws[0]) if found.draws else 1
+    by_draws = "draws", partial(summaries.by_draws, found, tails), count * found.width
     predictor = None if method == "draws" else found.predictor()
     if predictor is None:
         if method in ("auto", "draws"):
@@ -109,16 +131,38 @@ def _choose(found: Quantity, name: str, method: str, tails: Array) -> tuple[str,
     return "quadrature" if method == "auto" else method, quadrature, 32
 
 
-def _labelled(
-    summary: Array, model: pm.Model, name: str, data: Mapping[str, Any], coords: Mapping[str, Sequence[Any]]
-) -> xr.Dataset:
-    """With new data, the model's own labels for the rows no longer apply."""
-    dims, shape = model.named_vars_to_dims.get(name, ()), summary.shape[:0:-1]
-    own = [dim or f"{name}_dim_{axis}" for axis, dim in enumerate([*dims, *[None] * len(shape)][: len(shape)])]
+def _require_finite(means: Array, name: str) -> None:
+    if not np.isfinite(means).all():
+        raise ValueError(
+            f"The expected value of `{name}` at position {np.argwhere(~np.isfinite(means))[0].tolist()} is infinite "
+            "or cannot be computed accurately, for some of the draws. Use `pm.sample_posterior_predictive`."
+        )
+
+
+def _for_each_outcome(summary: Array, bound: BoundModel, name: str, new: NewData) -> Array:
+    """Repeat the summary along the outcome's axes that its parameters do not vary on, where their lengths are known."""
+    model = bound.model
+    lengths: Shape = bound.observations[name].shape if name in bound.observations else ()
+    if not all(data in model.named_vars_to_dims for data in new.values):  # there is no telling which axes changed
+        lengths = (1,) * len(lengths)
+    if dims := model.named_vars_to_dims.get(name):
+        lengths = tuple(new.lengths.get(dim, length) for dim, length in zip(dims, lengths, strict=False))
+    elif new.values:
+        lengths = ()
+    values = summary.T
+    lengths += (1,) * (values.ndim - len(lengths))
+    shape = [length if own == 1 else own for own, length in zip(values.shape, lengths, strict=False)]
+    return np.broadcast_to(values, shape).T.copy()
+
+
+def _labelled(summary: Array, model: pm.Model, name: str, new: NewData, coords: Mapping[str, Any]) -> xr.Dataset:
+    shape = summary.shape[:0:-1]
+    own = dim_names(name, model.named_vars_to_dims.get(name, ()), len(shape))
     for dim, length in zip(own, shape, strict=True):
         if dim in coords and len(coords[dim]) != length:
             raise ValueError(f"`coords` for {dim!r} has {len(coords[dim])} labels, but the prediction has {length}.")
     names_among("coords", list(coords), [*model.coords, *own])
-    kept = {dim: labels for dim, labels in model.coords.items() if not data or dim not in own[:1]}
     arrays = {key: values.T for key, values in zip(("mean", "sd", "lower", "upper"), summary, strict=True)}
-    return dataset(arrays, dict.fromkeys(arrays, own), kept | dict(coords))
+    if clashing := [dim for dim in own if dim in arrays]:
+        raise ValueError(f"The dimension {quoted(clashing)} has the name of one of the prediction's variables.")
+    return dataset(arrays, dict.fromkeys(arrays, own), new.coords())

@@ -162,6 +162,7 @@ def test_labels_and_the_models_own_data(fitted, tmp_path):
         ({"method": "fast"}, "`method`"),
         ({"var_name": "running", "method": "quadrature"}, "one linear predictor"),
         ({"var_name": "square", "method": "probit"}, "logistic"),
+        ({"coords": {"feature": list("cba")}}, "cannot change the labels of 'feature'"),
         ({"model": logistic_model(~Y)}, "another model: `y` differ in their observed values"),
     ],
 )

@@ -1,20 +1,20 @@
 """A Deterministic, or an observed variable's expected value, as a tape at new data. The model is only read."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from pymc.distributions.distribution import SymbolicRandomVariable
-from pymc.distributions.moments.means import mean
+import pytensor.tensor as pt
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors as graph_ancestors
-from pytensor.tensor.random.op import RandomVariable
-from scipy import sparse
+from pytensor.tensor.random.type import RandomType
 
 from pymc_laplace.arrays import Array
+from pymc_laplace.density.expectation import expected_value
 from pymc_laplace.density.graphs import ModelGraphs
-from pymc_laplace.errors import quoted
+from pymc_laplace.density.substitution import before_rounding, indices_from, with_data
+from pymc_laplace.errors import LaplaceError
 from pymc_laplace.tape.degree import degree_of
 from pymc_laplace.tape.lower import lower_any
 from pymc_laplace.tape.node import Node, ancestors, constant, dependents, is_elementwise, placeholder
@@ -32,14 +32,22 @@ class Quantity:
     inputs: list[Node]
     draws: list[Array]
 
+    @property
+    def width(self) -> int:
+        """How many values are held for each element of the output: more than one where it sums over a rule's nodes."""
+        varying = dependents(ancestors([self.output]), self.inputs).difference(self.inputs)
+        return max([1, *(node.size // self.output.size for node in varying if node.ndim > self.output.ndim)])
+
     def _features(self) -> tuple[list[Node], dict[Node, int]]:
         """The inputs and the nonlinear nodes no larger than they, such as scale times effects; and degrees in those."""
         features, largest = list(self.inputs), max(_FEW, sum(node.size for node in self.inputs))
-        known, link = dict.fromkeys(features, 1), self._link()
+        known, link, too_large = dict.fromkeys(features, 1), self._link(), set[Node]()
         for node in ancestors([self.output]):
             if node not in known and any(arg in known for arg in node.args):
                 known[node] = degree_of(node, known)
-                is_small = node.size <= largest and (node.size < self.output.size or node not in link)
+                if node.size > largest or not too_large.isdisjoint(node.args):  # features are computed for all draws
+                    too_large.add(node)
+                is_small = node not in too_large and (node.size < self.output.size or node not in link)
                 if known[node] > 1 and node.dtype == float and node.kind != "opaque" and is_small:
                     known[node] = 1
                     features.append(node)
@@ -70,94 +78,71 @@ class Quantity:
         return Quantity(found.pop(), used, Program(self.inputs, used)(*self.draws))
 
 
-def quantity(graphs: ModelGraphs, name: str, data: Mapping[str, Any], posterior: Mapping[str, Array]) -> Quantity:
-    model = graphs.model
-    target, others = model[name], [rv for rv in model.basic_RVs if rv is not model[name] or rv in model.free_RVs]
-    behind = set(graph_ancestors([target], others))
-    free = {rv: rv.type() for rv in model.free_RVs if rv in behind}
-    if absent := [rv.name for rv in free if rv.name not in posterior]:
-        raise ValueError(
-            f"`{name}` needs draws of {quoted(absent)}, which `idata` lacks. Fit with them in `var_names`."
-        )
-    observed = {
-        rv: rv.type.filter_variable(model.rvs_to_values[rv])
-        for rv in model.observed_RVs
-        if rv in behind and rv is not target
-    }
-    graph = graphs.without_dims([free.get(target) or graph_replace(target, free | observed, strict=False)])[0]
-    if target in model.observed_RVs:
-        graph = _expected_value(graph, name, resize=bool(data))
-    draws = [np.ascontiguousarray(flip(posterior[rv.name])) for rv in free]
-    inputs = [placeholder(values[0, ...]) for values in draws]
-    known = dict(zip(free.values(), inputs, strict=True)) | _new_data(model, data, list(free))
-    try:
-        output = lower_any(graph, known)
-    except (ValueError, IndexError) as error:
-        used = [variable.name for variable in model.data_vars if variable in behind]
-        shapes = ", ".join(
-            f"`{key}` {np.shape(data[key]) if key in data else model[key].get_value().shape}" for key in used
-        )
-        raise ValueError(f"`{name}` cannot be computed from data of shapes {shapes}: {error}") from error
-    return Quantity(output, inputs, draws)
+class Target:
+    """The graph of what is predicted, with stand-ins for the free variables."""
 
+    def __init__(self, graphs: ModelGraphs, name: str) -> None:
+        model = self.model = graphs.model
+        self.name, target = name, model[name]
+        stand_ins = {rv: rv.type() for rv in model.free_RVs}
+        observed = {
+            rv: rv.type.filter_variable(model.rvs_to_values[rv]) for rv in model.observed_RVs if rv is not target
+        }
+        graph = stand_ins[target] if target in stand_ins else graph_replace(target, stand_ins | observed, strict=False)
+        self.graph = graphs.without_dims([_unwrapped(graph)])[0]
+        if target in model.observed_RVs:
+            try:
+                self.graph = pt.atleast_Nd(expected_value(self.graph), n=target.ndim)
+            except NotImplementedError as error:
+                raise ValueError(f"`{name}` has no known expected value. Predict a Deterministic instead.") from error
+        behind = set(graph_ancestors([self.graph]))
+        if any(isinstance(variable.type, RandomType) for variable in behind):
+            raise ValueError(f"`{name}` is random even given the parameters. Use `pm.sample_posterior_predictive`.")
+        self.free = {rv: stand_in for rv, stand_in in stand_ins.items() if stand_in in behind}
+        self.data = [variable for variable in model.data_vars if variable in behind]
 
-def _expected_value(graph: Any, name: str, resize: bool) -> Any:
-    """For a Categorical, the probability of each category."""
-    rv = next(filter(_is_random, graph_ancestors([graph])))
-    try:
-        if type(rv.owner.op).__name__ == "CategoricalRV":
-            return rv.owner.inputs[-1]
-        expected = mean(_without_size(rv) if resize else rv)
-        return expected if rv is graph else graph_replace(graph, {rv: rv.type.filter_variable(expected)})
-    except NotImplementedError as error:
-        raise ValueError(f"PyMC knows no expected value of `{name}`. Predict a Deterministic instead.") from error
-
-
-def _is_random(variable: Any) -> bool:
-    return bool(variable.owner) and isinstance(variable.owner.op, RandomVariable | SymbolicRandomVariable)
-
-
-def _without_size(rv: Any) -> Any:
-    """The stated size is usually that of the old observations, so let the parameters decide; in components too."""
-    op, node = rv.owner.op, rv.owner
-    if isinstance(op, RandomVariable):
-        return op(*op.dist_params(node), size=None, rng=node.inputs[0], return_next_rng=True)[1]
-    return op.rebuild_rv(*(_without_size(x) if _is_random(x) else x for x in op.dist_params(node)), size=None)
-
-
-def _new_data(model: Any, data: Mapping[str, Any], free: Sequence[Any]) -> dict[Any, Any]:
-    known = {}
-    lengths: dict[str, int] = {}
-    for name, given in data.items():
-        value = _checked(name, given, model[name].get_value(borrow=True))
-        known[model[name]] = from_pytensor(model[name], value)
-        for dim, length in zip(model.named_vars_to_dims.get(name, ()), value.shape, strict=False):
-            if dim and lengths.setdefault(dim, length) != length:
+    def quantity(self, posterior: Mapping[str, Array], data: Mapping[str, Any], lengths: Mapping[str, int]) -> Quantity:
+        """At new values of some of the data, and new lengths of their dims."""
+        draws = [np.ascontiguousarray(flip(posterior[rv.name])) for rv in self.free]
+        inputs = [placeholder(values[0, ...]) for values in draws]
+        graph, values = with_data(self.graph, {v: data[v.name] for v in self.data if v.name in data})
+        parameters = dict(zip(self.free.values(), inputs, strict=True))
+        known = parameters | {variable: from_pytensor(variable, value) for variable, value in values.items()}
+        known |= {self.model.dim_lengths[dim]: constant(length) for dim, length in lengths.items()}
+        try:
+            output = lower_any(graph, known)
+        except (ValueError, IndexError, LaplaceError) as error:
+            shapes = ", ".join(f"`{v.name}` {data.get(v.name, v.get_value(borrow=True)).shape}" for v in self.data)
+            raise ValueError(f"`{self.name}` cannot be computed from data of shapes {shapes}: {error}") from error
+        for variable in values:
+            oddities = _index_oddities(graph, variable, known)
+            if oddities and (new := oddities - _index_oddities(self.graph, self.model[variable.name], parameters)):
                 raise ValueError(
-                    f"`data` gives the dimension {dim!r} two lengths, {lengths[dim]} and {length} (in `{name}`)."
+                    f"`data` for `{variable.name}` gives a {min(new)} index, which the fitted data did not. An index "
+                    "must point at a group that was fitted; pandas codes an unknown category as -1."
                 )
-    for dim, length in lengths.items():
-        bound = [rv.name for rv in free if dim in model.named_vars_to_dims.get(rv.name, ())]
-        if bound and length != (fitted := int(lower_any(model.dim_lengths[dim], {}).value)):
-            raise ValueError(
-                f"`data` has length {length} along {dim!r}, but {quoted(bound)} were fitted with {fitted}."
-            )
-        known[model.dim_lengths[dim]] = constant(length)
-    return known
+        return Quantity(output, inputs, draws)
 
 
-def _checked(name: str, given: Any, old: Any) -> Any:
-    if sparse.issparse(given):
-        return given
-    try:
-        value = np.asarray(given) if np.asarray(given).dtype.kind in "biuf" else np.asarray(given, float)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"`data` for `{name}` must be numbers: {error}") from None
-    if value.ndim != old.ndim or not value.size:
-        raise ValueError(f"`data` for `{name}` has shape {value.shape}, but the model's has shape {old.shape}.")
-    if not np.isfinite(value).all():
-        place = np.argwhere(~np.isfinite(value))[0].tolist()
-        raise ValueError(f"`data` for `{name}` holds NaN or infinity at position {place}. Drop or fill in those rows.")
-    if old.dtype.kind == "f":
-        return value.astype(float, copy=False)
-    return value.astype(int) if (value % 1 == 0).all() else value
+def _unwrapped(graph: Any) -> Any:
+    """Newer releases of `pymc.dims` censor inside an Op of its own, which `without_dims` would leave whole."""
+    if not graph.owner or type(graph.owner.op).__name__ != "DimCensoredRV":
+        return graph
+    base, lower, upper = graph.owner.inputs[:3]
+    return base.clip(lower, upper)
+
+
+def _index_oddities(graph: Any, data: Any, known: dict[Any, Any]) -> set[str]:
+    """What PyTensor would accept in silence of the indices that come from some data."""
+
+    def values(variable: Any) -> Array:
+        node = lower_any(variable, known)
+        return node.value if node.is_constant else np.zeros(0)
+
+    oddities = set()
+    for index in indices_from(graph, data):
+        if (values(index) < 0).any():
+            oddities.add("negative")
+        if any((values(source) % 1).any() for source in before_rounding(index)):
+            oddities.add("fractional")
+    return oddities

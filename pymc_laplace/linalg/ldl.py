@@ -12,6 +12,8 @@ from pymc_laplace.arrays import Array, blocks
 from pymc_laplace.linalg.base import SINGULAR, Factor
 
 _BLOCK = 32
+_SUBSTITUTE_TYPES = "void(int64[::1], int64[::1], float64[::1], float64[:, ::1], boolean)"
+_INVERSE_TYPES = "void(int64[::1], int64[::1], float64[::1], float64[::1], float64[::1])"
 
 
 class LdlAnalysis:
@@ -49,7 +51,7 @@ class LdlFactor(Factor):
     def _substitute(self, rows: Array, backwards: bool) -> Array:
         for block in blocks(len(rows), _BLOCK):
             columns = np.ascontiguousarray(rows[block].T)
-            _compiled(_substitute)(*self._lower, columns, backwards)
+            _compiled(_substitute, _SUBSTITUTE_TYPES)(*self._lower, columns, backwards)
             rows[block] = columns.T
         return rows
 
@@ -57,7 +59,7 @@ class LdlFactor(Factor):
     def _inverse(self) -> sparse.csc_array:
         starts, rows, values = self._lower
         below, diagonal = np.zeros_like(values), 1 / self._pivots
-        _compiled(_selected_inverse)(starts, rows, values, below, diagonal)
+        _compiled(_selected_inverse, _INVERSE_TYPES)(starts, rows, values, below, diagonal)
         return sparse.csc_array((below, rows, starts), (self.size, self.size)) + sparse.diags_array(diagonal)
 
     def entries(self, rows: Array, cols: Array) -> Array:
@@ -66,10 +68,14 @@ class LdlFactor(Factor):
 
 
 @cache
-def _compiled(function: Callable[..., None]) -> Any:
+def _compiled(function: Callable[..., None], signature: str) -> Any:
+    """Given a signature, Numba compiles at once, so that any trouble with its cache shows here."""
     import numba  # slow to import, and needed only here
 
-    return numba.njit(function, cache=True, nogil=True)
+    try:
+        return numba.njit(signature, cache=True, nogil=True)(function)
+    except (RuntimeError, OSError):  # there is no writable folder for the cache, or its disk is full
+        return numba.njit(signature, nogil=True)(function)
 
 
 def _substitute(starts: Array, rows: Array, values: Array, columns: Array, backwards: bool) -> None:
