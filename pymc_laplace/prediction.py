@@ -14,13 +14,13 @@ from pymc_laplace.arrays import Array, Shape
 from pymc_laplace.datasets import dataset, dim_names
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.graphs import ModelGraphs
-from pymc_laplace.density.predictive import Quantity, Target
+from pymc_laplace.density.predictive import Target
+from pymc_laplace.density.quantity import Quantity
 from pymc_laplace.errors import quoted
 from pymc_laplace.fingerprint import require_same_model
 from pymc_laplace.memory import explaining_memory_errors
 from pymc_laplace.new_data import NewData
 from pymc_laplace.options import names_among, require_choice, resolve_model
-from pymc_laplace.tape.bounds import bounds
 
 PredictionMethod = Literal["auto", "quadrature", "probit", "draws"]
 
@@ -105,28 +105,26 @@ def _draws(idata: xr.DataTree, bound: BoundModel, target: Target) -> dict[str, A
 
 
 def _summarised(found: Quantity, name: str, method: str, tails: Array) -> tuple[str, Array]:
-    """The method that was used, and the mean, sd and interval, stacked, in the tape's axis order."""
-    if not found.output.size:
-        return "draws" if method == "auto" else method, np.empty((4, *found.output.shape))
+    """The method that was used, and the mean, sd and interval, stacked, with the quantity's axes reversed."""
+    if 0 in found.shape:
+        return "draws" if method == "auto" else method, np.empty((4, *found.shape))
     used, summarise, depth = _choose(found, name, method, tails)
-    return used, summaries.in_blocks(summarise, found.output, depth)
+    return used, summaries.in_blocks(summarise, found.shape, depth)
 
 
 def _choose(found: Quantity, name: str, method: str, tails: Array) -> tuple[str, summaries.Summariser, int]:
     """The method, its summariser, and how many values it holds for each element."""
-    count = len(found.draws[0]) if found.draws else 1
-    by_draws = "draws", partial(summaries.by_draws, found, tails), count * found.width
+    by_draws = "draws", partial(summaries.by_draws, found, tails), found.draw_count * found.width
     predictor = None if method == "draws" else found.predictor()
     if predictor is None:
         if method in ("auto", "draws"):
             return by_draws
         raise ValueError(f'`method={method!r}` needs `{name}` to be a function of one linear predictor. Use "draws".')
-    if method == "probit" and not (found.output.kind == "Sigmoid" and found.output.args[0] is predictor.output):
+    if method == "probit" and not found.is_logistic_in(predictor):
         raise ValueError(f'`method="probit"` needs `{name}` to be a logistic function. Use "quadrature".')
     moments = summaries.Moments(predictor)
-    quadrature = partial(summaries.by_quadrature, found.output, moments, tails, method == "probit")
-    low, high = bounds(found.output)
-    if method == "auto" and not summaries.agrees(quadrature, by_draws[1], moments, 0 <= low <= high <= 1):
+    quadrature = partial(summaries.by_quadrature, found, moments, tails, method == "probit")
+    if method == "auto" and not summaries.agrees(quadrature, by_draws[1], moments, found.is_probability):
         return by_draws
     return "quadrature" if method == "auto" else method, quadrature, 32
 

@@ -1,22 +1,20 @@
 """The true log density along lines through a fit's Gaussian."""
 
 import itertools
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from pytensor.graph.replace import graph_replace
 
 from pymc_laplace.alignment import Axis, aligned, pooled_draws
 from pymc_laplace.arrays import Array
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.labels import parameter_labels
-from pymc_laplace.density.space import Function, Space, Variable
+from pymc_laplace.density.space import Space
+from pymc_laplace.density.unconstraining import unconstrained
 from pymc_laplace.errors import quoted
 from pymc_laplace.fingerprint import laplace_group
-from pymc_laplace.tape.node import placeholder
-from pymc_laplace.tape.opaque import flip
 
 STEPS = np.linspace(-3, 3, 61)
 """Distances along a line, in sds. The Gaussian's log density falls by half their square."""
@@ -91,16 +89,4 @@ def unconstrained_draws(idata: xr.DataTree, bound: BoundModel) -> Array:
     if absent := [variable.name for variable in variables if variable.name not in posterior]:
         raise ValueError(f"`idata` has no joint mode and no draws of {quoted(absent)}. Keep them in `var_names`.")
     draws = [pooled_draws(posterior, bound.model, v.name, node.shape[::-1]) for v, node in bound.constrained.items()]
-    inputs = [
-        replace(variable, value=variable.rv.type(), node=placeholder(flip(values[:1])[0, ...]))
-        for variable, values in zip(variables, draws, strict=True)
-    ]
-    return _forward_map(bound, inputs).flat(np.hstack([values.reshape(len(values), -1) for values in draws]))
-
-
-def _forward_map(bound: BoundModel, inputs: list[Variable]) -> Function:
-    """The transforms, as a function of variables whose `value` and `node` are on the user's scale."""
-    graphs = [v.transform.forward(v.value, *v.rv.owner.inputs) if v.transform else v.value for v in inputs]
-    graphs = bound.graphs.without_dims(graph_replace(graphs, {v.rv: v.value for v in inputs}, strict=False))
-    rebound = BoundModel(bound.graphs, {v.value: v.node for v in inputs})
-    return Function(Space(inputs), [rebound.lower(graph, v.name) for graph, v in zip(graphs, inputs, strict=True)])
+    return unconstrained(bound, draws)

@@ -1,20 +1,15 @@
 """A quantity's posterior mean, sd and interval, row by row: from draws, or by quadrature over its predictor."""
 
+import math
 from collections.abc import Callable
 from functools import cache
 
 import numpy as np
 from scipy import special
 
-from pymc_laplace.arrays import Array, blocks
-from pymc_laplace.density.predictive import Quantity
-from pymc_laplace.tape.elementwise import apply
-from pymc_laplace.tape.moves import broadcast, side_by_side
-from pymc_laplace.tape.node import Node, placeholder
-from pymc_laplace.tape.program import Program
-from pymc_laplace.tape.slicing import RowSlicer
+from pymc_laplace.arrays import Array, Shape, blocks
+from pymc_laplace.density.quantity import Quantity, Rows
 
-type Rows = Array | slice
 type Summariser = Callable[[Rows], Array]
 """Gives the mean, the sd and the interval's ends of some rows, stacked."""
 
@@ -26,15 +21,15 @@ _SPREAD_LIMITS = (0.1, 0.2, 0.2)
 """For the sd and the interval's ends, in sds."""
 
 
-def in_blocks(summarise: Summariser, output: Node, depth: int) -> Array:
-    rows = output.shape[-1] if output.ndim else 1
-    length = max(2, _BLOCK_ELEMENTS * rows // (depth * output.size))
+def in_blocks(summarise: Summariser, shape: Shape, depth: int) -> Array:
+    rows = shape[-1] if shape else 1
+    length = max(2, _BLOCK_ELEMENTS * rows // (depth * math.prod(shape)))
     parts = [summarise(block) for block in blocks(rows, length)]
-    return np.concatenate(parts, axis=-1) if output.ndim else parts[0]
+    return np.concatenate(parts, axis=-1) if shape else parts[0]
 
 
 def by_draws(found: Quantity, tails: Array, rows: Rows) -> Array:
-    values = Program(found.inputs, [RowSlicer(rows)(found.output)])(*found.draws)[0]
+    values = found.at_draws(rows)
     ordered = np.sort(np.moveaxis(values, 0, -1).astype(float, order="C"), axis=-1)
     ends = ordered[..., np.round(tails * (len(values) - 1)).astype(int)]
     return np.stack([ordered.mean(axis=-1), ordered.std(axis=-1), ends[..., 0], ends[..., 1]])
@@ -43,20 +38,22 @@ def by_draws(found: Quantity, tails: Array, rows: Rows) -> Array:
 class Moments:
     """An affine predictor's mean and sd, from its values at the inputs' mean and along a root of their covariance."""
 
-    def __init__(self, found: Quantity) -> None:
-        predictor = found.output
-        flat = side_by_side(found.draws)
+    def __init__(self, predictor: Quantity) -> None:
+        flat = predictor.flat_draws()
         centre = flat.mean(axis=0)
         points = centre + np.vstack([0 * centre, np.linalg.qr((flat - centre) / np.sqrt(len(flat)), mode="r")])
-        parts = np.split(points, np.cumsum([node.size for node in found.inputs])[:-1], axis=1)
-        arrays = [part.reshape(-1, *node.shape) for part, node in zip(parts, found.inputs, strict=True)]
+        at_points = predictor.at_points(points)
 
         def summarise(rows: Rows) -> Array:
-            values = Program(found.inputs, [RowSlicer(rows, found.inputs)(predictor)])(*arrays)[0]
+            values = at_points(rows)
             deviations = values[1:] - values[0]
             return np.stack([values[0], np.sqrt(np.einsum("i...,i...->...", deviations, deviations))])
 
-        self.predictor, self.values = predictor, in_blocks(summarise, predictor, len(points))
+        self.predictor, self.values = predictor, in_blocks(summarise, predictor.shape, len(points))
+
+    def of(self, rows: Rows) -> Array:
+        """A predictor with a single row serves for all."""
+        return self.values if self.predictor.shape[-1:] in ((), (1,)) else self.values[..., rows]
 
 
 @cache
@@ -65,14 +62,12 @@ def _rule(order: int) -> tuple[Array, Array]:
     return nodes[weights > 1e-40], weights[weights > 1e-40] / weights.sum()
 
 
-def by_quadrature(output: Node, moments: Moments, tails: Array, probit: bool, rows: Rows) -> Array:
-    slicer = RowSlicer(rows)
-    centre, spread = slicer.pick(moments.values) if moments.predictor.ndim else moments.values
-    stand_in = placeholder(np.asarray(centre))
-    link = Program([stand_in], [_rebuilt(output, moments.predictor, stand_in, slicer)])
+def by_quadrature(found: Quantity, moments: Moments, tails: Array, probit: bool, rows: Rows) -> Array:
+    centre, spread = moments.of(rows)
+    link = found.link_from(moments.predictor, rows, centre)
 
     def at(scores: Array) -> Array:
-        return link(centre + np.multiply.outer(scores, spread))[0]
+        return link(centre + np.multiply.outer(scores, spread))
 
     previous = np.array(np.inf)
     for nodes, weights in map(_rule, _ORDERS):
@@ -85,14 +80,6 @@ def by_quadrature(output: Node, moments: Moments, tails: Array, probit: bool, ro
     if probit:
         mean = special.expit(centre / np.sqrt(1 + np.pi * spread**2 / 8))
     return np.stack([mean, sd, *_interval(values, weights, at(special.ndtri(tails)), tails)])
-
-
-def _rebuilt(node: Node, predictor: Node, stand_in: Node, slicer: RowSlicer) -> Node:
-    """The link on some rows, as a function of `stand_in`."""
-    if node is predictor or node.is_constant:
-        return stand_in if node is predictor else slicer(node)
-    args = [_rebuilt(arg, predictor, stand_in, slicer) for arg in node.args]
-    return broadcast(args[0], slicer(node).shape) if node.kind == "broadcast" else apply(node.data, *args)
 
 
 def _interval(values: Array, weights: Array, ends: Array, tails: Array) -> Array:

@@ -1,7 +1,6 @@
 """A Deterministic, or an observed variable's expected value, as a tape at new data. The model is only read."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,69 +12,12 @@ from pytensor.tensor.random.type import RandomType
 from pymc_laplace.arrays import Array
 from pymc_laplace.density.expectation import expected_value
 from pymc_laplace.density.graphs import ModelGraphs
+from pymc_laplace.density.quantity import Quantity
 from pymc_laplace.density.substitution import before_rounding, indices_from, with_data
 from pymc_laplace.errors import LaplaceError
-from pymc_laplace.tape.degree import degree_of
 from pymc_laplace.tape.lower import lower_any
-from pymc_laplace.tape.node import Node, ancestors, constant, dependents, is_elementwise, placeholder
+from pymc_laplace.tape.node import constant, placeholder
 from pymc_laplace.tape.opaque import flip, from_pytensor
-from pymc_laplace.tape.program import Program
-
-_FEW = 1_000
-
-
-@dataclass(frozen=True)
-class Quantity:
-    """`output` as a function of `inputs`, whose posterior draws are `draws`, in the tape's axis order."""
-
-    output: Node
-    inputs: list[Node]
-    draws: list[Array]
-
-    @property
-    def width(self) -> int:
-        """How many values are held for each element of the output: more than one where it sums over a rule's nodes."""
-        varying = dependents(ancestors([self.output]), self.inputs).difference(self.inputs)
-        return max([1, *(node.size // self.output.size for node in varying if node.ndim > self.output.ndim)])
-
-    def _features(self) -> tuple[list[Node], dict[Node, int]]:
-        """The inputs and the nonlinear nodes no larger than they, such as scale times effects; and degrees in those."""
-        features, largest = list(self.inputs), max(_FEW, sum(node.size for node in self.inputs))
-        known, link, too_large = dict.fromkeys(features, 1), self._link(), set[Node]()
-        for node in ancestors([self.output]):
-            if node not in known and any(arg in known for arg in node.args):
-                known[node] = degree_of(node, known)
-                if node.size > largest or not too_large.isdisjoint(node.args):  # features are computed for all draws
-                    too_large.add(node)
-                is_small = node not in too_large and (node.size < self.output.size or node not in link)
-                if known[node] > 1 and node.dtype == float and node.kind != "opaque" and is_small:
-                    known[node] = 1
-                    features.append(node)
-        return features, known
-
-    def _link(self) -> set[Node]:
-        """The nodes between the output and the sums of random terms below it."""
-        ordered = ancestors([self.output])
-        varying = dependents(ordered, self.inputs)
-        sums = [n for n in ordered if n.kind == "matmul" or (n.kind in ("Add", "Sub") and varying.issuperset(n.args))]
-        return set(ancestors([self.output], sums))
-
-    def predictor(self) -> "Quantity | None":
-        """The one node of which the output is an elementwise function, if it is affine in the features."""
-        features, known = self._features()
-        found, pending = set(), [self.output]
-        while pending:
-            node = pending.pop()
-            if known.get(node) == 1:
-                found.add(node)
-            elif is_elementwise(node) or node.kind == "broadcast":
-                pending += [arg for arg in node.args if arg in known]
-            else:
-                return None
-        if len(found) != 1:
-            return None
-        used = [node for node in ancestors(found, features) if node in features]
-        return Quantity(found.pop(), used, Program(self.inputs, used)(*self.draws))
 
 
 class Target:

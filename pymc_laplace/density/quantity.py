@@ -1,0 +1,117 @@
+"""A function of the posterior draws that can be computed a few rows at a time, and its linear predictor."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from pymc_laplace.arrays import Array, Shape
+from pymc_laplace.tape.bounds import bounds
+from pymc_laplace.tape.degree import degree_of
+from pymc_laplace.tape.elementwise import apply
+from pymc_laplace.tape.moves import broadcast, side_by_side
+from pymc_laplace.tape.node import Node, ancestors, dependents, is_elementwise, placeholder
+from pymc_laplace.tape.program import Program
+from pymc_laplace.tape.slicing import RowSlicer
+
+type Rows = Array | slice
+
+_FEW = 1_000
+"""So many values for each draw are cheap to hold, however few parameters there are."""
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """`output` as a function of `inputs`, whose posterior draws are `draws`, in the tape's axis order."""
+
+    output: Node
+    inputs: list[Node]
+    draws: list[Array]
+
+    @property
+    def shape(self) -> Shape:
+        """Rows come last."""
+        return self.output.shape
+
+    @property
+    def draw_count(self) -> int:
+        return len(self.draws[0]) if self.draws else 1
+
+    @property
+    def is_probability(self) -> bool:
+        low, high = bounds(self.output)
+        return 0 <= low <= high <= 1
+
+    def is_logistic_in(self, predictor: "Quantity") -> bool:
+        return self.output.kind == "Sigmoid" and self.output.args[0] is predictor.output
+
+    def at_draws(self, rows: Rows) -> Array:
+        return Program(self.inputs, [RowSlicer(rows)(self.output)])(*self.draws)[0]
+
+    def flat_draws(self) -> Array:
+        return side_by_side(self.draws)
+
+    def at_points(self, points: Array) -> Callable[[Rows], Array]:
+        """The values of some rows, at points that are laid out as `flat_draws`."""
+        parts = np.split(points, np.cumsum([node.size for node in self.inputs])[:-1], axis=1)
+        arrays = [part.reshape(-1, *node.shape) for part, node in zip(parts, self.inputs, strict=True)]
+        return lambda rows: Program(self.inputs, [RowSlicer(rows, self.inputs)(self.output)])(*arrays)[0]
+
+    def link_from(self, predictor: "Quantity", rows: Rows, example: Array) -> Callable[[Array], Array]:
+        """Some rows as a function of a batch of their predictor's values, each shaped like `example`."""
+        stand_in = placeholder(np.asarray(example))
+        program = Program([stand_in], [_rebuilt(self.output, predictor.output, stand_in, RowSlicer(rows))])
+        return lambda values: program(values)[0]
+
+    @property
+    def width(self) -> int:
+        """How many values are held for each element of the output: more than one where it sums over a rule's nodes."""
+        varying = dependents(ancestors([self.output]), self.inputs).difference(self.inputs)
+        return max([1, *(node.size // self.output.size for node in varying if node.ndim > self.output.ndim)])
+
+    def _features(self) -> tuple[list[Node], dict[Node, int]]:
+        """The inputs and the nonlinear nodes no larger than they, such as scale times effects; and degrees in those."""
+        features, largest = list(self.inputs), max(_FEW, sum(node.size for node in self.inputs))
+        known, link, too_large = dict.fromkeys(features, 1), self._link(), set[Node]()
+        for node in ancestors([self.output]):
+            if node not in known and any(arg in known for arg in node.args):
+                known[node] = degree_of(node, known)
+                if node.size > largest or not too_large.isdisjoint(node.args):  # features are computed for all draws
+                    too_large.add(node)
+                is_small = node not in too_large and (node.size < self.output.size or node not in link)
+                if known[node] > 1 and node.dtype == float and node.kind != "opaque" and is_small:
+                    known[node] = 1
+                    features.append(node)
+        return features, known
+
+    def _link(self) -> set[Node]:
+        """The nodes between the output and the sums of random terms below it."""
+        ordered = ancestors([self.output])
+        varying = dependents(ordered, self.inputs)
+        sums = [n for n in ordered if n.kind == "matmul" or (n.kind in ("Add", "Sub") and varying.issuperset(n.args))]
+        return set(ancestors([self.output], sums))
+
+    def predictor(self) -> "Quantity | None":
+        """The one node of which the output is an elementwise function, if it is affine in the features."""
+        features, known = self._features()
+        found, pending = set(), [self.output]
+        while pending:
+            node = pending.pop()
+            if known.get(node) == 1:
+                found.add(node)
+            elif is_elementwise(node) or node.kind == "broadcast":
+                pending += [arg for arg in node.args if arg in known]
+            else:
+                return None
+        if len(found) != 1:
+            return None
+        used = [node for node in ancestors(found, features) if node in features]
+        return Quantity(found.pop(), used, Program(self.inputs, used)(*self.draws))
+
+
+def _rebuilt(node: Node, predictor: Node, stand_in: Node, slicer: RowSlicer) -> Node:
+    """The link on some rows, as a function of `stand_in`."""
+    if node is predictor or node.is_constant:
+        return stand_in if node is predictor else slicer(node)
+    args = [_rebuilt(arg, predictor, stand_in, slicer) for arg in node.args]
+    return broadcast(args[0], slicer(node).shape) if node.kind == "broadcast" else apply(node.data, *args)
