@@ -111,7 +111,7 @@ def _labels_of(given: Any, ndim: int) -> list[pd.Index | None]:
 def _numbers(name: str, given: Any, old: Any) -> Any:
     if sparse.issparse(given) and not sparse.issparse(old):
         given = given.toarray()
-    value = given if sparse.issparse(given) else _dense(name, given)
+    value: Any = given if sparse.issparse(given) else _dense(name, given)
     if value.ndim != old.ndim:
         raise ValueError(f"`data` for `{name}` has shape {value.shape}, but the model's has shape {old.shape}.")
     if not np.isfinite(_entries(value)).all():
