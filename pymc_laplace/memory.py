@@ -11,6 +11,13 @@ from pymc_laplace.errors import LaplaceError
 
 _ALWAYS_FITS = 2**26
 """Bytes that are not worth a look at the system. Under a cap as tight as that, `explaining_memory_errors` steps in."""
+_SIGNS_OF_SHORTAGE = (
+    "Cannot allocate memory",
+    "failed to map segment",
+    "cannot map zero-fill",
+    "can't start new thread",
+)
+"""What the system says, with no MemoryError, when a cap leaves no room for a mapping, a library or a thread."""
 
 
 class TooLargeError(LaplaceError):
@@ -69,9 +76,20 @@ def explaining_memory_errors(
     """For the allocations that `require_memory` did not foresee. It also serves as a decorator."""
     try:
         yield
-    except MemoryError as error:
-        detail = f" ({error})" if str(error) else ""
+    except Exception as error:
+        if (shortage := _shortage_behind(error)) is None:
+            raise
+        detail = f" ({shortage})" if str(shortage) else ""
         raise TooLargeError(f"There is not enough memory{detail}. {remedy}") from error
+
+
+def _shortage_behind(error: BaseException | None) -> BaseException | None:
+    """Libraries wrap a failed allocation in errors of their own, which name other causes."""
+    while error and not isinstance(error, TooLargeError):
+        if isinstance(error, MemoryError) or any(sign in str(error) for sign in _SIGNS_OF_SHORTAGE):
+            return error
+        error = error.__context__
+    return None
 
 
 def require_memory(numbers: float, what: str, remedy: str) -> None:

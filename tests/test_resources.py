@@ -1,18 +1,31 @@
 """Limits on memory, and an installation that cannot be written to."""
 
 import runpy
+import subprocess
 import sys
+from pathlib import Path
 
 import numba
 import numpy as np
 import psutil
 import pytest
 
+import pymc_laplace
 from pymc_laplace import LaplaceError, memory, predict, summaries
 from pymc_laplace.linalg import ldl
 from tests.helpers import fit, logistic_model
 
 VERSION_1 = "5:cpu,cpuacct:/other\n4:memory:/slurm/job\n0::/\n"
+CAPPED = f"""
+import mmap, resource, sys, threading, types, llvmlite, psutil
+sys.modules["pymc_laplace"] = package = types.ModuleType("pymc_laplace")  # without PyMC, which is slow to import
+package.__path__ = [{{folder!r}}]
+from {memory.__name__} import explaining_memory_errors
+threading.stack_size(2**26)
+resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 2**24,) * 2)
+with explaining_memory_errors():
+    {{work}}
+"""
 
 
 @pytest.mark.parametrize(
@@ -69,6 +82,19 @@ def test_an_allocation_that_fails_is_explained(monkeypatch):
     monkeypatch.setattr(summaries, "in_blocks", lambda *_: np.empty(2**58))
     with pytest.raises(LaplaceError, match=r"not enough memory \(Unable to allocate.*fewer rows"):
         predict(result, "y", model=model)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the limits are Linux's")
+@pytest.mark.parametrize("work", ["import llvmlite.binding", "threading.Thread().start()", "mmap.mmap(-1, 2**30)"])
+def test_a_real_cap_is_explained_whatever_error_it_causes(work):
+    script = CAPPED.format(folder=str(Path(pymc_laplace.__file__).parent), work=work)
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "TooLargeError: There is not enough memory" in done.stderr.splitlines()[-1]
+
+
+def test_other_errors_are_left_alone():
+    with pytest.raises(OSError, match="No such file"), memory.explaining_memory_errors():
+        Path("absent").read_text()
 
 
 def test_loops_compile_where_no_cache_can_be_written(tmp_path, monkeypatch):
