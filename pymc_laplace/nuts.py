@@ -12,6 +12,7 @@ from pymc_laplace.arrays import Array
 from pymc_laplace.contracts.fit import Check, Estimate, Fit
 from pymc_laplace.contracts.target import Integrand
 from pymc_laplace.density.bound import BoundModel
+from pymc_laplace.interrupts import sample_to_the_end
 
 MOST_RHAT, FEWEST_EFFECTIVE = 1.01, 400
 _MOST_DIRECTIONS, _WORTH_MAPPING = 40, 3.0
@@ -62,7 +63,7 @@ def nuts_fit(bound: BoundModel, whitening: Whitening, sampler_arguments: Mapping
         pm.Potential(
             "logp", bound.logp_graph(whitening.apply(pm.Flat("whitened", shape=bound.space.size, dtype="float64")))
         )
-    idata = pm.sample(model=model, **{"compute_convergence_checks": False, **sampler_arguments})
+    idata = sample_to_the_end(model=model, **{"compute_convergence_checks": False, **sampler_arguments})
     white = idata["posterior"]["whitened"].to_numpy()
     draws = whitening.apply(white.reshape(-1, bound.space.size))
     stats = {
