@@ -4,6 +4,7 @@
 """
 
 from benchmarks.calibration.catalogue import CASES, select
-from benchmarks.calibration.runner import Outcome, run
+from benchmarks.calibration.outcome import Outcome
+from benchmarks.calibration.runner import run
 
 __all__ = ["CASES", "Outcome", "run", "select"]

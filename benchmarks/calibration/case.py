@@ -10,7 +10,10 @@ import pymc as pm
 
 from benchmarks.calibration.truth import Truth
 
+type Views = Mapping[str, Callable[[np.ndarray], np.ndarray]]
+
 HALVES = ("tuning", "report")
+FIRST_REPORT_SEED = 1200  # far above the tuning seeds, and the start of every family's cycle of designs
 
 
 class Problem(NamedTuple):
@@ -19,7 +22,7 @@ class Problem(NamedTuple):
     model: pm.Model
     find_truth: Callable[[], Truth]
     # Functions of a variable that its truth describes instead: the log under infinite variance, or a relabelling.
-    views: Mapping[str, Callable[[np.ndarray], np.ndarray]] = MappingProxyType({})
+    views: Views = MappingProxyType({})
 
 
 type Family = Callable[[int], Problem]
@@ -31,7 +34,8 @@ class Case:
 
     family: Family
     seed: int
-    multilevel: bool = False
+    kind: str  # of difficulty
+    multilevel: bool
 
     @property
     def name(self) -> str:
@@ -39,12 +43,12 @@ class Case:
 
     @property
     def half(self) -> str:
-        return HALVES[self.seed % 2]
+        return HALVES[self.seed >= FIRST_REPORT_SEED]
 
     def build(self) -> Problem:
         return self.family(self.seed)
 
 
 def design[T](seed: int, *options: T) -> T:
-    """One of the options. Seeds 2k and 2k + 1 share it, so that both halves hold every design."""
+    """One of the options. Seeds 2k and 2k + 1 share it."""
     return options[seed // 2 % len(options)]

@@ -3,25 +3,58 @@
 from argparse import ArgumentParser
 from collections.abc import Collection
 
-from benchmarks.calibration.case import HALVES, Case
+from benchmarks.calibration.case import FIRST_REPORT_SEED, HALVES, Case, Family
 from benchmarks.calibration.families import (
     conjugate,
+    curves,
+    graphs,
     linear_mixed,
+    mirrors,
+    modes,
     multilevel,
     nonlinear,
+    one_among_many,
     one_factor,
+    overflow,
+    rare_categories,
     regressions,
     shapes,
     small_regressions,
+    sparse_groups,
+    variances,
 )
 
-SINGLE_LEVEL = conjugate.SEEDS | shapes.SEEDS | small_regressions.SEEDS | nonlinear.SEEDS | regressions.SEEDS
-MULTILEVEL = one_factor.SEEDS | linear_mixed.SEEDS | multilevel.SEEDS
+GENERAL = "general"
+KINDS = {
+    GENERAL: (conjugate, shapes, small_regressions, nonlinear, regressions, one_factor, linear_mixed, multilevel),
+    "skewed latents": (rare_categories, sparse_groups),
+    "one hard among many": (one_among_many,),
+    "arms and ridges": (curves, variances),
+    "modes": (mirrors, modes),
+    "overflow": (overflow,),
+    "misread graphs": (graphs,),
+}
+MULTILEVEL = {
+    *(family for module in (one_factor, linear_mixed, multilevel, sparse_groups, mirrors) for family in module.DESIGNS),
+    one_among_many.tail_in_multilevel,
+    one_among_many.plateau_in_multilevel,
+    variances.few_replicates,
+}
+DEAR = {*regressions.DESIGNS, *multilevel.DESIGNS}  # general families whose every truth is a long run of NUTS
+
+
+def _seeds(family: Family, designs: int, kind: str) -> list[int]:
+    """For each design, one seed for tuning (two in a general family) and one for the report."""
+    tuning = range(2 * designs) if kind == GENERAL else range(1, 2 * designs, 2)
+    return [*tuning, *(FIRST_REPORT_SEED + 2 * index for index in range(1 if family in DEAR else designs))]
+
 
 CASES = {
     case.name: case
-    for family, seeds in (SINGLE_LEVEL | MULTILEVEL).items()
-    for case in (Case(family, seed, family in MULTILEVEL) for seed in range(seeds))
+    for kind, modules in KINDS.items()
+    for module in modules
+    for family, designs in module.DESIGNS.items()
+    for case in (Case(family, seed, kind, family in MULTILEVEL) for seed in _seeds(family, designs, kind))
 }
 
 
@@ -33,8 +66,8 @@ def select(half: str | None = None, families: Collection[str] = (), names: Colle
 
 
 def add_selection_arguments(parser: ArgumentParser) -> None:
-    families = [family.__name__ for family in SINGLE_LEVEL | MULTILEVEL]
+    families = list(dict.fromkeys(case.family.__name__ for case in CASES.values()))
     several = {"nargs": "+", "action": "extend", "default": []}
-    parser.add_argument("--half", choices=HALVES, help="even seeds are for tuning, odd seeds for the report")
+    parser.add_argument("--half", choices=HALVES, help=f"seeds from {FIRST_REPORT_SEED} on are for the report alone")
     parser.add_argument("--family", choices=families, metavar="FAMILY", help=", ".join(families), **several)
     parser.add_argument("--case", choices=CASES, metavar="NAME", help="such as logistic-3", **several)

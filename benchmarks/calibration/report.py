@@ -1,71 +1,72 @@
-"""The study's output: a line for each case, and a summary in Markdown."""
+"""The study's output: a line for each case, and summaries in Markdown."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from benchmarks.calibration.runner import CRASHED, HANDED_TO_NUTS, Outcome
-from benchmarks.promise import EVIDENCE_LIMIT
+from benchmarks import markdown
+from benchmarks.calibration.catalogue import KINDS
+from benchmarks.calibration.outcome import CRASHED, HANDED_TO_NUTS, Outcome
 
-RUNGS = ("gaussian", "corrected", "nested", "nuts", HANDED_TO_NUTS, CRASHED)
-ROUNDING = 1e-6  # of the evidence, where a fit is exact and states no error
-HEADER = f"{'case':26}{'size':>5}  {'method':15}{'passed':7}{'seconds':>7}  worst error / limit, evidence error ± se"
-COLUMNS = (
-    "Served by",
-    "Share of cases",
-    "Passed the check",
-    "Passed, posterior breaks the promise",
-    "Passed, evidence breaks the promise",
-    "Evidence within ±2 se",
-)
+type Test = Callable[[Outcome], bool]
+type Columns = Mapping[str, tuple[Test, Test]]  # which outcomes a column counts, and among which
+
+HEADER = f"{'case':30}{'size':>5}  {'method':15}{'passed':7}{'seconds':>7}  worst error / limit, evidence error ± se"
+
+
+def _passed(outcome: Outcome) -> bool:
+    return outcome.passed
+
+
+def _states_evidence_error(outcome: Outcome) -> bool:
+    return outcome.passed and np.isfinite(outcome.evidence_error + outcome.log_evidence_se)
+
+
+PROMISE: Columns = {
+    "Passed the check": (_passed, lambda each: True),
+    "Passed, breaks the promise": (lambda each: each.breaks_promise, _passed),
+    "By its posterior": (lambda each: each.posterior_is_off, _passed),
+    "By its evidence": (lambda each: each.evidence_is_off, _passed),
+    "Evidence NaN, with a reason": (lambda each: each.evidence_is_withheld, _passed),
+}
+STATED_ERRORS: Columns = {
+    "Evidence within ±2 se": (lambda each: each.evidence_is_covered, _states_evidence_error),
+    "`mean_error` understated": (lambda each: each.understates_mean_error, lambda each: each.worst is not None),
+    "`scale_error` understated": (lambda each: each.understates_scale_error, lambda each: each.worst is not None),
+}
 
 
 def line(outcome: Outcome) -> str:
     passed = "yes" if outcome.passed else "no"
-    start = f"{outcome.case.name:26}{outcome.parameters:5}  {outcome.method:15}{passed:7}{outcome.seconds:7.2f}"
+    start = f"{outcome.name:30}{outcome.parameters:5}  {outcome.method:15}{passed:7}{outcome.seconds:7.2f}"
     if outcome.worst is None:
         return f"{start}  {' '.join(outcome.message.split())[:200]}"
     worst = f"{outcome.worst.share:5.2f} {outcome.worst.statistic} of {outcome.worst.variable}"
-    evidence = f"{outcome.evidence_error:+.4f} ± {outcome.evidence_se:.4f}" if outcome.evidence_known else ""
-    flags = "  BROKEN" * outcome.breaks_promise + "  EVIDENCE OFF" * (outcome.passed and evidence_is_off(outcome))
-    return f"{start}  {worst:32}{evidence}{flags}".rstrip()
+    known = not np.isnan(outcome.true_log_evidence)
+    evidence = f"{outcome.evidence_error:+.4f} ± {outcome.log_evidence_se:.4f}" if known else ""
+    flags = {
+        "POSTERIOR OFF": outcome.posterior_is_off,
+        "EVIDENCE OFF": outcome.evidence_is_off,
+        "error understated": outcome.understates_mean_error or outcome.understates_scale_error,
+    }
+    return "  ".join([start, f"{worst:47} {evidence}", *filter(flags.get, flags)]).rstrip()
 
 
 def summary(outcomes: Sequence[Outcome]) -> str:
-    groups = {rung: [each for each in outcomes if each.method == rung] for rung in RUNGS}
+    methods = sorted({each.method for each in outcomes}, key=lambda name: (name in (HANDED_TO_NUTS, CRASHED), name))
+    groups = {method: [each for each in outcomes if each.method == method] for method in methods}
+    groups |= {kind: [each for each in outcomes if each.case.kind == kind] for kind in KINDS}
     groups["all single-level"] = [each for each in outcomes if not each.case.multilevel]
     groups["all multilevel"] = [each for each in outcomes if each.case.multilevel]
     groups["all"] = list(outcomes)
-    rows = [_row(label, group, len(outcomes)) for label, group in groups.items() if group]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in [COLUMNS, ["---"] * len(COLUMNS), *rows])
+    return "\n\n".join(_table(groups, columns) for columns in (PROMISE, STATED_ERRORS))
 
 
-def evidence_is_off(outcome: Outcome) -> bool:
-    """Whether the error exceeds both the promised limit and three stated errors, beyond the truth's own error."""
-    limit = np.fmax(EVIDENCE_LIMIT, 3 * outcome.evidence_se)
-    return bool(abs(outcome.evidence_error) > limit + 3 * outcome.truth_evidence_se)
+def _table(groups: Mapping[str, list[Outcome]], columns: Columns) -> str:
+    rows = [[label, *(_share(group, *tests) for tests in columns.values())] for label, group in groups.items() if group]
+    return "\n".join([markdown.header(["Method or kind", *columns]), *map(markdown.row, rows)])
 
 
-def evidence_is_covered(outcome: Outcome) -> bool:
-    return abs(outcome.evidence_error) <= 2 * np.hypot(outcome.evidence_se, outcome.truth_evidence_se) + ROUNDING
-
-
-def _row(label: str, group: list[Outcome], total: int) -> list[str]:
-    passing = [each for each in group if each.passed]
-    with_evidence = [each for each in passing if np.isfinite(each.evidence_error)]
-    return [
-        label,
-        _fraction(len(group), total),
-        _fraction(len(passing), len(group)),
-        _share(passing, lambda each: each.breaks_promise),
-        _share(with_evidence, evidence_is_off),
-        _share([each for each in with_evidence if np.isfinite(each.evidence_se)], evidence_is_covered),
-    ]
-
-
-def _share(group: list[Outcome], holds: Callable[[Outcome], bool]) -> str:
-    return _fraction(sum(map(holds, group)), len(group))
-
-
-def _fraction(count: int, total: int) -> str:
-    return f"{count / total:.1%} ({count}/{total})" if total else "–"
+def _share(group: list[Outcome], counted: Test, among: Test) -> str:
+    flags = [counted(each) for each in group if among(each)]
+    return f"{np.mean(flags):.1%} ({sum(flags)}/{len(flags)})" if flags else markdown.MISSING

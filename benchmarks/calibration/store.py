@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection
 from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
 from zipfile import ZIP_LZMA, ZipFile, ZipInfo
 
@@ -10,9 +11,10 @@ import numpy as np
 import pymc as pm
 
 from benchmarks.calibration.truth import Truth
-from benchmarks.promise import Summary
+from benchmarks.promise import CONSTANT_SD, Summary
 
 ARCHIVE = Path(__file__).with_name("truths.zip")
+LOCATIONS = ("mean", "q05", "q95", "low", "high")
 
 
 def stored_names() -> set[str]:
@@ -56,14 +58,27 @@ def discard(names: Collection[str]) -> None:
 
 def _checksum(model: pm.Model) -> float:
     observations = (model.rvs_to_values[variable].eval(mode="FAST_COMPILE") for variable in model.observed_RVs)
-    return float(sum(np.abs(values).sum() for values in observations))
+    inputs = (variable.get_value() for variable in model.data_vars)
+    return float(sum(np.nansum(np.abs(values)) for values in chain(observations, inputs)))
 
 
 def _encode(summary: Summary) -> dict[str, list | float]:
-    return {key: _rounded(values, 2 if key.endswith("_se") else 6) for key, values in summary.items()}
+    return {key: _rounded(values, _digits(key, summary)) for key, values in summary.items()}
+
+
+def _digits(key: str, summary: Summary) -> int:
+    """Significant digits: enough for a thousandth of the sd, however far from zero the values lie."""
+    if key.endswith(("_se", "_spread")):
+        return 2
+    if key not in LOCATIONS:
+        return 4
+    distance = np.abs(summary["mean"]) / np.maximum(summary["sd"], CONSTANT_SD)
+    return 4 + int(np.ceil(np.log10(np.max(distance, initial=1))))
 
 
 def _rounded(values: np.ndarray, digits: int) -> list | float:
+    if np.issubdtype(np.asarray(values).dtype, np.integer):
+        return values.tolist()
     return np.vectorize(lambda value: float(f"{value:.{digits}g}"))(values).tolist()
 
 

@@ -6,11 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from benchmarks.promise import QUANTILES, Summary, summarise, summarise_correlations
+from benchmarks.promise import QUANTILES, Summary, clip, summarise, summarise_correlations, summarise_tails
 
 type Distribution = Any  # a frozen distribution of scipy.stats
 
-MAX_CORRELATED_SCALARS = 10
+MAX_CORRELATED_SCALARS = 12
 MIN_ESS = 5000
 
 
@@ -30,9 +30,11 @@ class Truth:
     @classmethod
     def from_draws(cls, draws: Mapping[str, np.ndarray], ess: float | None = None, **evidence: float) -> Self:
         """From chain × draw × ... arrays."""
-        scalars = sum(values[0, 0].size for values in draws.values())
-        correlations = summarise_correlations(draws, ess) if has_correlations(scalars) else None
-        return cls({name: summarise(values, ess) for name, values in draws.items()}, correlations, **evidence)
+        marginals = {name: summarise(values, ess) | summarise_tails(values, ess) for name, values in draws.items()}
+        if not has_correlations(sum(values[0, 0].size for values in draws.values())):
+            return cls(marginals, None, **evidence)
+        clipped = {name: clip(values, marginals[name]) for name, values in draws.items()}
+        return cls(marginals, summarise_correlations(clipped, ess), **evidence)
 
     @classmethod
     def from_independent_draws(cls, draws: Mapping[str, np.ndarray], log_evidence: float) -> Self:

@@ -1,1 +1,1 @@
-"""Generated models, grouped by how their truth is found. Each family is a function of a seed."""
+"""Generated models, by what makes them hard or how their truth is found. A family is a function of a seed."""

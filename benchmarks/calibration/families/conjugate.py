@@ -121,13 +121,13 @@ def _ridge(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]
     return mean, covariance, np.sum((y - x @ mean) ** 2) + mean @ mean
 
 
-SEEDS = {
-    beta_binomial: 8,
-    gamma_poisson: 8,
-    simplex: 8,
-    linear_known_noise: 10,
-    linear_unknown_noise: 10,
-    infinite_variance: 4,
-    uniform_bound: 4,
-    positive_means: 6,
+DESIGNS = {
+    beta_binomial: 4,
+    gamma_poisson: 4,
+    simplex: 4,
+    linear_known_noise: 5,
+    linear_unknown_noise: 5,
+    infinite_variance: 2,
+    uniform_bound: 2,
+    positive_means: 3,
 }

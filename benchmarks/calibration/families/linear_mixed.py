@@ -116,12 +116,12 @@ def _observe(y: np.ndarray, x: np.ndarray, mean: TensorVariable, effects: list[E
     return Problem(pm.modelcontext(None), partial(linear_mixed_truth, y, [fixed, *effects], priors, proper))
 
 
-SEEDS = {
-    crossed_gaussian: 4,
-    nested_gaussian: 4,
-    random_walk: 4,
-    zero_sum_gaussian: 2,
-    car_gaussian: 2,
-    icar_gaussian: 2,
-    penalised_spline: 2,
+DESIGNS = {
+    crossed_gaussian: 2,
+    nested_gaussian: 2,
+    random_walk: 2,
+    zero_sum_gaussian: 1,
+    car_gaussian: 1,
+    icar_gaussian: 1,
+    penalised_spline: 1,
 }

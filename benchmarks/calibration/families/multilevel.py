@@ -99,12 +99,12 @@ def _noncentred(name: str, size: int) -> TensorVariable:
     return pm.HalfNormal(f"{name}_scale", 1) * pm.Normal(f"{name}_z", shape=size)
 
 
-SEEDS = {
-    crossed_binary: 6,
-    correlated_slopes: 4,
-    nested_poisson: 2,
-    poisson_autoregression: 2,
-    poisson_field: 2,
-    poisson_process: 2,
-    zero_sum_binomial: 2,
+DESIGNS = {
+    crossed_binary: 3,
+    correlated_slopes: 2,
+    nested_poisson: 1,
+    poisson_autoregression: 1,
+    poisson_field: 1,
+    poisson_process: 1,
+    zero_sum_binomial: 1,
 }

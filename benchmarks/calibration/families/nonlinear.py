@@ -26,7 +26,9 @@ def cauchy_location(seed: int) -> Problem:
 def gamma_shape(seed: int) -> Problem:
     y = np.random.default_rng(seed).gamma(3, 0.5, design(seed, 4, 20, 500))
     with pm.Model() as model:
-        pm.Gamma("y", pm.Exponential("shape", 0.2), pm.Exponential("rate", 0.2), observed=y)
+        shape, rate = pm.Exponential("shape", 0.2), pm.Exponential("rate", 0.2)
+        pm.Gamma("y", shape, rate, observed=y)
+        pm.Deterministic("inverse_mean", rate / shape)
     prior = stats.expon(scale=5)
     return integrated(model, lambda shape, rate: stats.gamma.logpdf(y, shape, scale=1 / rate), shape=prior, rate=prior)
 
@@ -58,7 +60,9 @@ def zero_inflated(seed: int) -> Problem:
     rows, rate = design(seed, (25, 0.8), (300, 2.5))
     y = rng.poisson(rate, rows) * rng.binomial(1, 0.7, rows)
     with pm.Model() as model:
-        pm.ZeroInflatedPoisson("y", psi=pm.Uniform("psi", 0, 1), mu=pm.Gamma("mu", 2, 1), observed=y)
+        psi, mu = pm.Uniform("psi", 0, 1), pm.Gamma("mu", 2, 1)
+        pm.ZeroInflatedPoisson("y", psi=psi, mu=mu, observed=y)
+        pm.Deterministic("mean", psi * mu)
 
     def log_likelihood(psi: np.ndarray, mu: np.ndarray) -> np.ndarray:
         return np.log((y == 0) * (1 - psi) + psi * stats.poisson.pmf(y, mu))
@@ -73,8 +77,9 @@ def saturation(seed: int) -> Problem:
     dose = rng.uniform(0, reach, rows)
     y = rng.normal(3 * dose / (1 + dose), 0.25)
     with pm.Model() as model:
-        mean = pm.HalfNormal("top", 5) * dose / (pm.HalfNormal("half", 3) + dose)
-        pm.Normal("y", mean, pm.HalfNormal("sigma", 1), observed=y)
+        top, half = pm.HalfNormal("top", 5), pm.HalfNormal("half", 3)
+        pm.Normal("y", top * dose / (half + dose), pm.HalfNormal("sigma", 1), observed=y)
+        pm.Deterministic("at_unit_dose", top / (half + 1))
     priors = {"top": stats.halfnorm(0, 5), "half": stats.halfnorm(0, 3), "sigma": stats.halfnorm(0, 1)}
     return integrated(model, lambda top, half, sigma: stats.norm.logpdf(y, top * dose / (half + dose), sigma), **priors)
 
@@ -84,7 +89,7 @@ def product(seed: int) -> Problem:
     rows, signal, lean = design(seed, (3, 0.3, 0.5), (10, 2.0, 0.0), (20, 1.5, 0.7))
     y = np.random.default_rng(seed).normal(signal, 1, rows)
     with pm.Model() as model:
-        pm.Normal("y", pm.Normal("a", lean, 1) * pm.Normal("b", 0, 1), 1, observed=y)
+        pm.Normal("y", pm.Deterministic("mean", pm.Normal("a", lean, 1) * pm.Normal("b", 0, 1)), 1, observed=y)
     return integrated(model, lambda a, b: stats.norm.logpdf(y, a * b), a=stats.norm(lean, 1), b=stats.norm(0, 1))
 
 
@@ -104,7 +109,9 @@ def unequal_mixture(seed: int) -> Problem:
     rows, gap, weight = design(seed, (12, 1.5, 0.3), (30, 4.0, 0.42), (200, 3.0, 0.25))
     y = rng.normal(gap * ((rng.random(rows) > weight) - 0.5))
     weights = np.array([weight, 1 - weight])
-    return integrated(_mixture_model(y, weights), partial(_mixture_log_likelihood, y, weights), mu=MEANS_PRIOR)
+    with _mixture_model(y, weights) as model:
+        pm.Deterministic("contrast", model["mu"][1] - model["mu"][0])
+    return integrated(model, partial(_mixture_log_likelihood, y, weights), mu=MEANS_PRIOR)
 
 
 def exchangeable_mixture(seed: int) -> Problem:
@@ -130,15 +137,15 @@ def _mixture_log_likelihood(y: np.ndarray, weights: np.ndarray, mu: np.ndarray) 
     return np.log(stats.norm.pdf(y[:, None], mu[:, None]) @ weights)
 
 
-SEEDS = {
-    cauchy_location: 6,
-    gamma_shape: 6,
-    censored_weibull: 6,
-    skew_normal: 4,
-    zero_inflated: 4,
-    saturation: 6,
-    product: 6,
-    frequency: 4,
-    unequal_mixture: 6,
-    exchangeable_mixture: 4,
+DESIGNS = {
+    cauchy_location: 3,
+    gamma_shape: 3,
+    censored_weibull: 3,
+    skew_normal: 2,
+    zero_inflated: 2,
+    saturation: 3,
+    product: 3,
+    frequency: 2,
+    unequal_mixture: 3,
+    exchangeable_mixture: 2,
 }

@@ -9,6 +9,7 @@ from scipy import stats
 from scipy.special import expit, gammaln
 
 from benchmarks.calibration.case import Problem, design
+from benchmarks.calibration.references.linear import draw_effects
 from benchmarks.calibration.references.one_factor import Cells, one_factor_truth
 from benchmarks.calibration.references.quadrature import integrate
 from benchmarks.calibration.truth import Truth
@@ -81,10 +82,8 @@ def _predictor(group: np.ndarray, treated: np.ndarray, centred: bool) -> TensorV
 def _meta_analysis_truth(y: np.ndarray, se: np.ndarray, centred: bool) -> Truth:
     priors = {name: PRIORS[name] for name in ("mu", "tau")}
     integral = integrate(priors, lambda mu, tau: stats.norm.logpdf(y, mu, np.hypot(tau, se)))
-    mu, tau = integral.nodes["mu"], integral.nodes["tau"]
-    total_sd = np.hypot(tau, se)
-    z = np.random.default_rng(0).normal(tau * (y - mu) / total_sd**2, se / total_sd)
-    return integral.truth(effect=mu + tau * z) if centred else integral.truth(z=z)
+    effects = draw_effects(np.random.default_rng(0), y, se, **integral.nodes, centred=centred)
+    return integral.truth(effect=effects) if centred else integral.truth(z=effects)
 
 
-SEEDS = {meta_analysis: 8, binary_clusters: 10, binomial_groups: 6, poisson_groups: 6}
+DESIGNS = {meta_analysis: 4, binary_clusters: 5, binomial_groups: 3, poisson_groups: 3}

@@ -93,13 +93,13 @@ def beta_regression(seed: int) -> Problem:
     return sampled(model)
 
 
-SEEDS = {
-    logistic_wide: 8,
-    poisson_wide: 4,
-    robust_wide: 4,
-    lasso_wide: 4,
-    softmax: 4,
-    ordinal: 4,
-    gamma_regression: 2,
-    beta_regression: 2,
+DESIGNS = {
+    logistic_wide: 4,
+    poisson_wide: 2,
+    robust_wide: 2,
+    lasso_wide: 2,
+    softmax: 2,
+    ordinal: 2,
+    gamma_regression: 1,
+    beta_regression: 1,
 }

@@ -19,11 +19,11 @@ def funnel(seed: int) -> Problem:
     size, spread = design(seed, (1, 1.0), (8, 0.8), (40, 0.4))
     spread *= rng.uniform(0.8, 1.2)
     with pm.Model() as model:
-        pm.Normal("x", 0, pm.math.exp(pm.Normal("v", 0, spread) / 2), shape=size)
+        pm.Normal("x", 0, pm.Deterministic("scale", pm.math.exp(pm.Normal("v", 0, spread) / 2)), shape=size)
 
     def draw() -> dict[str, np.ndarray]:
         v = rng.normal(0, spread, DRAWS)
-        return {"v": v, "x": np.exp(v / 2)[:, None] * rng.normal(size=(DRAWS, size))}
+        return {"v": v, "scale": np.exp(v / 2), "x": np.exp(v / 2)[:, None] * rng.normal(size=(DRAWS, size))}
 
     return _drawn(model, draw, log_evidence=0.0)
 
@@ -76,4 +76,4 @@ def _drawn(model: pm.Model, draw: Callable[[], dict[str, np.ndarray]], log_evide
     return Problem(model, lambda: Truth.from_independent_draws(draw(), log_evidence))
 
 
-SEEDS = {funnel: 6, banana: 6, ordered_prior: 4, mixture_prior: 8}
+DESIGNS = {funnel: 3, banana: 3, ordered_prior: 2, mixture_prior: 4}

@@ -29,3 +29,8 @@ def lattice(side: int) -> tuple[np.ndarray, np.ndarray]:
     row, column = np.divmod(np.arange(side**2), side)
     distance = np.abs(row[:, None] - row) + np.abs(column[:, None] - column)
     return (distance == 1).astype(int), np.sin(4 * row / side) * np.cos(3 * column / side)
+
+
+def some_elements(size: int, *hard: int, others: int = 4) -> np.ndarray:
+    """The indices whose truth is kept: the hard ones, and others spread over the variable."""
+    return np.unique([*hard, *np.linspace(0, size - 1, others, dtype=int)])

@@ -32,7 +32,9 @@ def probit(seed: int) -> Problem:
     x, eta = regression(rng, rows, columns)
     y = (rng.normal(eta) > 0).astype(int)
     with pm.Model() as model:
-        pm.Bernoulli("y", pm.math.invprobit(x @ pm.Normal("beta", 0, 1, shape=columns)), observed=y)
+        beta = pm.Normal("beta", 0, 1, shape=columns)
+        pm.Bernoulli("y", pm.math.invprobit(x @ beta), observed=y)
+        pm.Deterministic("chance", pm.math.invprobit(x[:3] @ beta))
     return integrated(model, lambda beta: log_ndtr((2 * y - 1) * (beta @ x.T)), beta=_normal(1, columns))
 
 
@@ -42,7 +44,9 @@ def poisson(seed: int) -> Problem:
     x, eta = regression(rng, rows, columns)
     y = rng.poisson(np.exp(eta + offset))
     with pm.Model() as model:
-        pm.Poisson("y", pm.math.exp(x @ pm.Normal("beta", 0, 3, shape=columns)), observed=y)
+        beta = pm.Normal("beta", 0, 3, shape=columns)
+        pm.Poisson("y", pm.math.exp(x @ beta), observed=y)
+        pm.Deterministic("rate_ratio", pm.math.exp(beta))
     return integrated(model, lambda beta: stats.poisson.logpmf(y, np.exp(beta @ x.T)), beta=_normal(3, columns))
 
 
@@ -54,6 +58,7 @@ def negative_binomial(seed: int) -> Problem:
     y = rng.poisson(rng.gamma(alpha, np.exp(eta + 1) / alpha))
     with pm.Model() as model:
         mu = pm.math.exp(x @ pm.Normal("beta", 0, 2, shape=2))
+        pm.Deterministic("ratio", mu[1] / mu[0])
         pm.NegativeBinomial("y", mu=mu, alpha=pm.Exponential("alpha", 0.1), observed=y)
 
     def log_likelihood(beta: np.ndarray, alpha: np.ndarray) -> np.ndarray:
@@ -105,17 +110,19 @@ def _normal(sd: float, size: int) -> Distribution:
 def _logistic(x: np.ndarray, y: np.ndarray, prior_sd: float) -> Problem:
     columns = x.shape[1]
     with pm.Model() as model:
-        pm.Bernoulli("y", logit_p=x @ pm.Normal("beta", 0, prior_sd, shape=columns), observed=y)
+        beta = pm.Normal("beta", 0, prior_sd, shape=columns)
+        pm.Bernoulli("y", logit_p=x @ beta, observed=y)
+        pm.Deterministic("chance", pm.math.invlogit(x[:2] @ beta))
     return integrated(model, lambda beta: log_expit((2 * y - 1) * (beta @ x.T)), beta=_normal(prior_sd, columns))
 
 
-SEEDS = {
-    logistic: 10,
-    separated: 8,
-    probit: 4,
-    poisson: 6,
-    negative_binomial: 6,
-    robust: 6,
-    median_regression: 6,
-    lasso: 6,
+DESIGNS = {
+    logistic: 5,
+    separated: 4,
+    probit: 2,
+    poisson: 3,
+    negative_binomial: 3,
+    robust: 3,
+    median_regression: 3,
+    lasso: 3,
 }

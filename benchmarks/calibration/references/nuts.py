@@ -34,7 +34,8 @@ def nuts_truth(model: pm.Model) -> Truth:
         if divergent > MAX_DIVERGENT_SHARE:
             caution += 1
         elif ess >= MIN_ESS and _largest_rhat(posterior) <= MAX_RHAT:
-            return Truth.from_draws(posterior)
+            derived = {variable.name: trace.posterior[variable.name].values for variable in model.deterministics}
+            return Truth.from_draws(posterior | derived)
         draws = int(draws * np.clip(1.4 * MIN_ESS / ess, 1.2, 8))
     raise UnreliableTruthError(f"NUTS ended with ESS {ess:.0f} and {divergent:.2%} divergent transitions")
 

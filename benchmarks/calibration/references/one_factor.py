@@ -12,7 +12,8 @@ import numpy as np
 from scipy import stats
 from scipy.special import logsumexp, softmax
 
-from benchmarks.calibration.references.quadrature import Priors, integrate, map_chunks
+from benchmarks.calibration.references.quadrature import Priors, integrate
+from benchmarks.calibration.references.sample import map_chunks
 from benchmarks.calibration.truth import Truth
 
 Z, STEP = np.linspace(-6, 6, 161, retstep=True)

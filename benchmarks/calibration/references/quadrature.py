@@ -1,7 +1,8 @@
 """Truth for a few parameters, by quadrature on scrambled Sobol nodes spread over a heavy-tailed frame."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from scipy.special import expit, logsumexp, softmax
 from scipy.stats import qmc
 
 from benchmarks.calibration.case import Problem
+from benchmarks.calibration.references.sample import Sample, deterministics, map_chunks, resample
 from benchmarks.calibration.truth import MIN_ESS, Distribution, Truth, UnreliableTruthError
 
 type Priors = Mapping[str, Distribution]
@@ -20,9 +22,9 @@ type LogLikelihood = Callable[..., np.ndarray]
 REPLICATES = 8  # independent scramblings, whose spread gives the evidence's error
 FRAME_ROUNDS = 8
 FRAME_ELITE = 48
-CHUNK = 256
 MAX_NODES = 2**20
 MAX_EVIDENCE_SE = 0.003
+WIDENING = 1.2  # of the frame, from one sample to the next
 
 
 class Integral(NamedTuple):
@@ -34,11 +36,13 @@ class Integral(NamedTuple):
     log_evidence: float
     log_evidence_se: float
 
-    def truth(self, **latent: np.ndarray) -> Truth:
+    def sample(self, **latent: np.ndarray) -> Sample:
         """`latent` adds or replaces variables, with one draw for each node."""
         shaped = {name: self.nodes[name].reshape(-1, *np.shape(prior.median())) for name, prior in self.priors.items()}
-        chain = {name: values[None] for name, values in (shaped | latent).items()}
-        return Truth.from_draws(chain, self.ess, log_evidence=self.log_evidence, log_evidence_se=self.log_evidence_se)
+        return Sample(shaped | latent, self.ess, self.log_evidence, self.log_evidence_se)
+
+    def truth(self, **latent: np.ndarray) -> Truth:
+        return self.sample(**latent).truth()
 
 
 class _Integrand(NamedTuple):
@@ -73,7 +77,11 @@ class _Frame(NamedTuple):
 
 
 def integrated(model: pm.Model, log_likelihood: LogLikelihood, **priors: Distribution) -> Problem:
-    return Problem(model, lambda: integrate(priors, log_likelihood, nodes=2**16).truth())
+    def find_truth() -> Truth:
+        integral = integrate(priors, log_likelihood, nodes=2**16)
+        return integral.truth(**deterministics(model, integral.sample().draws))
+
+    return Problem(model, find_truth)
 
 
 def integrate(priors: Priors, log_likelihood: LogLikelihood, nodes: int = 2**14) -> Integral:
@@ -87,11 +95,12 @@ def integrate(priors: Priors, log_likelihood: LogLikelihood, nodes: int = 2**14)
     raise UnreliableTruthError(f"quadrature ended with ESS {integral.ess:.0f}, error {integral.log_evidence_se:.2g}")
 
 
-def map_chunks(function: Callable[..., np.ndarray], parameters: Mapping[str, np.ndarray]) -> np.ndarray:
-    """Apply a function of the parameters to a few nodes at a time, to bound its memory."""
-    starts = range(0, len(next(iter(parameters.values()))), CHUNK)
-    chunks = ({name: values[start : start + CHUNK] for name, values in parameters.items()} for start in starts)
-    return np.concatenate([function(**chunk) for chunk in chunks])
+def sobol_samples(priors: Priors, log_likelihood: LogLikelihood) -> Iterator[Sample]:
+    """Ever more nodes on an ever wider frame. For one mode with straight ridges, in too many dimensions for a grid."""
+    rng, integrand = np.random.default_rng(0), _Integrand(priors, log_likelihood)
+    centre, cholesky = _fit_frame(integrand, 2**13, rng)
+    for level in count():
+        yield _integrate_over(_Frame(centre, WIDENING**level * cholesky), integrand, 2 ** (17 + level), rng).sample()
 
 
 def _onto_support(block: np.ndarray, prior: Distribution) -> tuple[np.ndarray, np.ndarray | float]:
@@ -128,17 +137,11 @@ def _integrate_over(frame: _Frame, integrand: _Integrand, nodes: int, rng: Gener
     replicate = partial(_weighted_nodes, frame, integrand, nodes // REPLICATES, rng)
     points, log_weights = zip(*(replicate() for _ in range(REPLICATES)), strict=True)
     estimates, weights = logsumexp(log_weights, axis=1), softmax(np.concatenate(log_weights))
-    kept = _resample(weights, rng)
+    kept, ess = resample(weights, len(weights), rng)
     return Integral(
         nodes=integrand.constrain(np.concatenate(points)[kept])[0],
         priors=integrand.priors,
-        ess=nodes**2 / np.sum(np.bincount(kept) ** 2),
+        ess=ess,
         log_evidence=float(logsumexp(estimates) - np.log(REPLICATES)),
         log_evidence_se=float(estimates.std(ddof=1) / np.sqrt(REPLICATES)),
     )
-
-
-def _resample(weights: np.ndarray, rng: Generator) -> np.ndarray:
-    """Systematic resampling, shuffled so that its stride cannot resonate with the Sobol sequence's period."""
-    order = rng.permutation(len(weights))
-    return order[np.searchsorted(weights[order].cumsum(), (np.arange(len(weights)) + 0.5) / len(weights))]
