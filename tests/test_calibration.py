@@ -1,5 +1,6 @@
 """A quick part of the calibration study: a small tuning case of each family, and the study's own machinery."""
 
+import sys
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -7,13 +8,17 @@ from itertools import count
 import numpy as np
 import pymc as pm
 import pytest
+from pytensor.compile import Mode
 from scipy import stats
 
 import pymc_laplace
 from benchmarks.calibration import CASES, Outcome, report, run, select, store
+from benchmarks.calibration.__main__ import main
+from benchmarks.calibration.families import operations
 from benchmarks.calibration.references.grid import grid_samples
 from benchmarks.calibration.references.sample import Sample, converged, first_agreement
 from benchmarks.calibration.truth import UnreliableTruthError
+from benchmarks.calibration.workers import run_all
 from benchmarks.promise import EVIDENCE_LIMIT, WorstError
 
 RIGHT = Outcome(
@@ -76,6 +81,55 @@ def test_a_crash_is_an_outcome(monkeypatch):
     outcome = run(CASES["logistic-1"])
     assert (outcome.method, outcome.passed) == ("crashed", False)
     assert "ZeroDivisionError" in report.line(outcome)
+
+
+class Runs:
+    """Stands in for a case. Unpickling it runs the code in the worker, which cannot import this module."""
+
+    def __init__(self, name, code):
+        self.name, self.code = name, code
+
+    def __reduce__(self):
+        return eval, (self.code,)
+
+
+def test_a_case_that_hangs_or_kills_its_process_costs_only_its_own_outcome():
+    cases = [Runs("hangs", "__import__('time').sleep(1000)"), Runs("dies", "__import__('os')._exit(1)"), RIGHT]
+    outcomes = {each.name: each.method for each in run_all(replace, cases, workers=1, limit=2)}
+    assert outcomes == {"hangs": "timed out", "dies": "crashed", RIGHT.name: "corrected"}
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"), [([], ["logistic-3"]), (["--retry"], ["logistic-2", "logistic-3"])], ids=str
+)
+def test_a_run_resumes_from_its_log(options, expected, tmp_path, monkeypatch, capsys):
+    log, ran = tmp_path / "log", []
+    log.write_text(f"{RIGHT.to_json()}\n{replace(RIGHT, name='logistic-2', passed=False).to_json()}\n")
+
+    def run_here(task, cases, *_):
+        ran.extend(case.name for case in cases)
+        return [replace(RIGHT, name=case.name) for case in cases]
+
+    monkeypatch.setattr("benchmarks.calibration.__main__.run_all", run_here)
+    monkeypatch.setattr(
+        sys, "argv", ["", "--log", str(log), *options, "--case", RIGHT.name, "logistic-2", "logistic-3"]
+    )
+    main()
+    main()
+    assert ran == expected
+    assert f"({len(expected) + 1}/3)" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", [case.name for case in select("tuning") if case.family in operations.DESIGNS])
+def test_an_operation_means_to_pytensor_what_its_truth_assumes(name, monkeypatch):
+    monkeypatch.setattr(operations, "converged", lambda model, samples: (model, *samples.args))
+    model, priors, log_likelihood = CASES[name].build()
+    logp = model.compile_logp(jacobian=False, mode=Mode("py", "fast_run"))
+    for a, b in [(-0.4, 1.7), (0.9, 0.3)]:
+        restated = (
+            log_likelihood(np.array([[a]]), np.array([[b]])).sum() + priors["a"].logpdf(a) + priors["b"].logpdf(b)
+        )
+        assert logp({"a": a, "b_log__": np.log(b)}) == pytest.approx(restated)
 
 
 def test_the_grid_finds_a_narrow_distant_mode():

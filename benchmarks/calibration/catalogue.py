@@ -15,6 +15,7 @@ from benchmarks.calibration.families import (
     nonlinear,
     one_among_many,
     one_factor,
+    operations,
     overflow,
     rare_categories,
     regressions,
@@ -32,7 +33,7 @@ KINDS = {
     "arms and ridges": (curves, variances),
     "modes": (mirrors, modes),
     "overflow": (overflow,),
-    "misread graphs": (graphs,),
+    "misread graphs": (graphs, operations),
 }
 MULTILEVEL = {
     *(family for module in (one_factor, linear_mixed, multilevel, sparse_groups, mirrors) for family in module.DESIGNS),
@@ -58,16 +59,22 @@ CASES = {
 }
 
 
-def select(half: str | None = None, families: Collection[str] = (), names: Collection[str] = ()) -> list[Case]:
-    """The named cases and families, or all if none is named, within one half or both."""
-    everything = not families and not names
-    named = [case for case in CASES.values() if everything or case.family.__name__ in families or case.name in names]
-    return [case for case in named if half in (None, case.half)]
+def select(
+    half: str | None = None, kinds: Collection[str] = (), families: Collection[str] = (), names: Collection[str] = ()
+) -> list[Case]:
+    """The named kinds, families and cases, or all if none is named, within one half or both."""
+
+    def is_named(case: Case) -> bool:
+        return case.kind in kinds or case.family.__name__ in families or case.name in names
+
+    everything = not (kinds or families or names)
+    return [case for case in CASES.values() if (everything or is_named(case)) and half in (None, case.half)]
 
 
 def add_selection_arguments(parser: ArgumentParser) -> None:
     families = list(dict.fromkeys(case.family.__name__ for case in CASES.values()))
     several = {"nargs": "+", "action": "extend", "default": []}
     parser.add_argument("--half", choices=HALVES, help=f"seeds from {FIRST_REPORT_SEED} on are for the report alone")
+    parser.add_argument("--kind", choices=KINDS, metavar="KIND", help=", ".join(map(repr, KINDS)), **several)
     parser.add_argument("--family", choices=families, metavar="FAMILY", help=", ".join(families), **several)
     parser.add_argument("--case", choices=CASES, metavar="NAME", help="such as logistic-3", **several)

@@ -12,6 +12,8 @@ from benchmarks.promise import EVIDENCE_LIMIT, EVIDENCE_SE_LIMIT, EVIDENCE_SE_PA
 
 HANDED_TO_NUTS = "handed to NUTS"
 CRASHED = "crashed"
+TIMED_OUT = "timed out"
+WITHOUT_RESULT = (HANDED_TO_NUTS, CRASHED, TIMED_OUT)
 ROUNDING = 1e-6  # of the evidence, where a fit is exact and states no error
 STATED_FACTOR, STATED_SLACK = 2, 0.03  # a stated error is a rough estimate, and one far below the promise is moot
 
@@ -21,8 +23,8 @@ class Outcome:
     """A figure is NaN where the fit or the truth has none."""
 
     name: str
-    parameters: int
-    method: str  # the result's own, or HANDED_TO_NUTS, or CRASHED
+    parameters: int  # 0 where the case's process gave no answer
+    method: str  # the result's own, or one of WITHOUT_RESULT
     seconds: float
     passed: bool = False
     message: str = ""
@@ -57,6 +59,10 @@ class Outcome:
     def breaks_promise(self) -> bool:
         """Whether the fit passed its check though its posterior or its evidence is wrong."""
         return self.passed and (self.posterior_is_off or self.evidence_is_off)
+
+    @property
+    def is_right(self) -> bool:
+        return self.passed and not self.breaks_promise
 
     @property
     def posterior_is_off(self) -> bool:

@@ -26,8 +26,8 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     add_selection_arguments(parser)
     arguments = parser.parse_args()
-    cases = select(arguments.half, arguments.family, arguments.case)
-    if arguments.half or arguments.family or arguments.case:
+    cases = select(arguments.half, arguments.kind, arguments.family, arguments.case)
+    if arguments.half or arguments.kind or arguments.family or arguments.case:
         store.discard({case.name for case in cases})
     stored = store.stored_names()
     failures = [case for case in cases if case.name not in stored and not regenerate(case)]

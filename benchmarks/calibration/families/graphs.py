@@ -95,14 +95,14 @@ def masked_choice(seed: int) -> Problem:
 def gappy_smoothing(seed: int) -> Problem:
     """Exponential smoothing in a Scan, which carries its level over the NaN in a series."""
     rng = np.random.default_rng(seed)
-    steps, missing, is_gap = design(seed, (30, 0.2, pt.isnan), (100, 0.4, lambda x: pt.neq(x, x)), (60, 0.1, pt.isnan))
+    steps, missing = design(seed, (30, 0.2), (100, 0.4), (60, 0.1))
     y = rng.normal(rng.normal(0, 0.5, steps).cumsum(), 0.7)
     y[rng.choice(steps, int(missing * steps), replace=False)] = np.nan
     seen = np.flatnonzero(np.isfinite(y))
     priors = {"gain": stats.beta(2, 2), "start": stats.norm(0, 2), "sigma": stats.halfnorm(0, 2)}
 
     def update(value: pt.TensorVariable, level: pt.TensorVariable, gain: pt.TensorVariable) -> pt.TensorVariable:
-        return pt.switch(is_gap(value), level, level + gain * (value - level))
+        return pt.switch(pt.isnan(value), level, level + gain * (value - level))
 
     with pm.Model() as model:
         gain, start, sigma = declare_all(priors).values()

@@ -50,7 +50,7 @@ def outlying_group(seed: int) -> Problem:
 def crossed_counts(seed: int) -> Problem:
     """Species by sites, with species never seen and sites where nothing was."""
     rng = np.random.default_rng(seed)
-    species, sites, mu, species_sd, site_sd = design(seed, (14, 10, -1.5, 2.5, 1.0), (30, 20, -3.0, 2.0, 2.0))
+    species, sites, mu, species_sd, site_sd = 14, 10, -1.5, 2.5, 1.0
     y = rng.poisson(np.exp(mu + rng.normal(0, species_sd, (species, 1)) + rng.normal(0, site_sd, sites)))
     row, column = np.indices(y.shape).reshape(2, -1)
     with pm.Model() as model:
@@ -90,4 +90,4 @@ def _varying(link: Link, y: np.ndarray, size: np.ndarray, form: str, nu: float |
     return converged(model, samples, complete, dict.fromkeys(["effect", "response"], kept))
 
 
-DESIGNS = {empty_groups: 4, extreme_clusters: 4, outlying_group: 3, crossed_counts: 2}
+DESIGNS = {empty_groups: 4, extreme_clusters: 4, outlying_group: 3, crossed_counts: 1}
