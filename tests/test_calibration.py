@@ -76,6 +76,13 @@ def test_a_stated_error_is_held_to_the_real_one(stated, understated):
     assert replace(RIGHT, scale_error=0.2, stated_scale_error=stated).understates_scale_error == understated
 
 
+def test_a_truth_that_lacks_a_deterministic_is_refused():
+    with CASES["logistic-1"].build().model as model:
+        pm.Deterministic("double", 2 * model["beta"])
+    with pytest.raises(ValueError, match="regenerate --case logistic-1"):
+        store.load("logistic-1", model)
+
+
 def test_a_crash_is_an_outcome(monkeypatch):
     monkeypatch.setattr(pymc_laplace, "fit_laplace", lambda *_, **__: 1 / 0)
     outcome = run(CASES["logistic-1"])

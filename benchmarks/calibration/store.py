@@ -25,11 +25,12 @@ def stored_names() -> set[str]:
 
 
 def load(name: str, model: pm.Model) -> Truth:
-    """The truth of a case, provided that its model still holds the same data."""
+    """The truth of a case, provided that its model still has the same data and variables."""
     with ZipFile(ARCHIVE) as archive:
         record = json.loads(archive.read(name))
-    if not np.isclose(record.pop("checksum"), _checksum(model), rtol=1e-6):
-        raise ValueError(f"The data of {name} changed: run python -m benchmarks.calibration.regenerate --case {name}")
+    same_variables = set(record["marginals"]) == {each.name for each in model.free_RVs + model.deterministics}
+    if not (same_variables and np.isclose(record.pop("checksum"), _checksum(model), rtol=1e-6)):
+        raise ValueError(f"The model of {name} changed: run python -m benchmarks.calibration.regenerate --case {name}")
     marginals = {variable: _decode(summary) for variable, summary in record.pop("marginals").items()}
     correlations = record.pop("correlations")
     return Truth(marginals, correlations and _decode(correlations), **record)

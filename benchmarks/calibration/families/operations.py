@@ -12,8 +12,8 @@ import pytensor
 import pytensor.sparse as ps
 import pytensor.tensor as pt
 from numpy.random import Generator
+from pytensor.conditional.op import ifelse
 from pytensor.graph import Apply, Op
-from pytensor.ifelse import ifelse
 from pytensor.tensor import TensorVariable
 from scipy import sparse, stats
 from scipy.special import i0e
