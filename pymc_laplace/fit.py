@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import cloudpickle
@@ -14,13 +16,16 @@ from pymc_laplace import progress
 from pymc_laplace.arrays import Array
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.compiled import CompiledDensity, compile_density
+from pymc_laplace.density.data import ModelData
 from pymc_laplace.density.density import Density
+from pymc_laplace.density.faithful import MOST_AUDITED, faithful_outputs, fit_faithfully
 from pymc_laplace.density.graphs import ModelGraphs
 from pymc_laplace.density.labels import parameter_labels
-from pymc_laplace.density.space import Space
 from pymc_laplace.density.start import valid_start
+from pymc_laplace.errors import LaplaceError
 from pymc_laplace.ladder import Ladder
 from pymc_laplace.memory import keep_freed_memory, require_memory
+from pymc_laplace.methods.target import Fit
 from pymc_laplace.normaliser import log_prior_mass
 from pymc_laplace.options import (
     Fallback,
@@ -34,7 +39,6 @@ from pymc_laplace.options import (
     resolve_model,
 )
 from pymc_laplace.result import build_result
-from pymc_laplace.tape.node import Node
 
 
 def fit_laplace(
@@ -98,7 +102,7 @@ def fit_laplace(
     ----------
     Bishop (2006), Pattern Recognition and Machine Learning, sections 4.4 and 4.5.
     """
-    return Laplace(model).fit(
+    return _OneFit(model).fit(
         draws=draws,
         chains=chains,
         method=method,
@@ -127,6 +131,7 @@ class Laplace:
         self.model = resolve_model(model)
         self._last_mode: Array | None = None
         self._current: BoundModel | None = None
+        self._checksums: tuple[list[int], list[int]] = [], []
         self._compiled: dict[str, tuple[Any, Any]] = {}
 
     def __getstate__(self) -> bytes:
@@ -139,10 +144,17 @@ class Laplace:
 
     @property
     def _bound(self) -> BoundModel:
+        """The model on its data as they are now. The checksums read all the data, so a call asks only once."""
         known = self._current
-        if known is None or not known.is_current():
-            graphs = known.graphs if known and known.graphs.is_current() else ModelGraphs(self.model)
-            self._current, self._compiled = BoundModel(graphs), {}
+        if known is None or not known.graphs.is_current():
+            known, self._data = None, ModelData(self.model)
+        (old_constants, old_shared), self._checksums = self._checksums, self._data.checksums()
+        if known is None or self._checksums[0] != old_constants:
+            self._current, self._compiled = None, {}
+            self._current = BoundModel(ModelGraphs(self.model))
+        elif self._checksums[1] != old_shared or not known.is_current():
+            self._current, self._compiled = None, {}
+            self._current = BoundModel(known.graphs)
         assert self._current is not None
         return self._current
 
@@ -153,25 +165,30 @@ class Laplace:
 
     def logp(self, point: ArrayLike) -> float:
         """The log posterior density, with the Jacobian, at a flat vector."""
-        return float(self._bound.density.logp(self._flat(point))[0])
+        density, flat = self._density_at(point)
+        return float(density.logp(flat[None])[0])
 
     def grad(self, point: ArrayLike) -> Array:
         """The gradient of :meth:`logp`."""
-        return self._bound.density.logp_grad(self._flat(point))[1][0]
+        density, flat = self._density_at(point)
+        return density.logp_grad(flat[None])[1][0]
 
     def hessian(self, point: ArrayLike) -> Array:
         """The matrix of second derivatives of :meth:`logp`, which is negative definite at a mode."""
-        size = self._bound.space.size
-        require_memory(3 * size**2, f"The dense Hessian of {size:,} parameters", "A fit's result holds the sparse one.")
-        return -self._bound.density.precision(self._flat(point)[0]).dense()
+        density, flat = self._density_at(point)
+        what = f"The dense Hessian of {density.size:,} parameters"
+        require_memory(3 * density.size**2, what, "A fit's result holds the sparse one.")
+        return -density.precision(flat).dense()
 
-    def _flat(self, point: ArrayLike) -> Array:
-        flat, size = np.asarray(point, float), self._bound.space.size
-        if flat.shape != (size,):
+    def _density_at(self, point: ArrayLike) -> tuple[Density, Array]:
+        """A density that agrees with PyTensor at the point, and the point as an array."""
+        bound, flat = self._bound, np.asarray(point, float)
+        if flat.shape != (bound.space.size,):
             raise ValueError(
-                f"`point` must have shape ({size},), one value for each of `parameters`, not {flat.shape}."
+                f"`point` must have shape ({bound.space.size},), one value for each of `parameters`, not {flat.shape}."
             )
-        return flat[None]
+        bound.start_at(flat)
+        return bound.corrected(flat[None]).density, flat
 
     def fit(
         self,
@@ -210,26 +227,39 @@ class Laplace:
         return result
 
     def _fit(self, options: Options, initvals: Any, rng: np.random.Generator) -> xr.DataTree:
-        bound = self._bound
-        start = valid_start(bound, self._start(initvals, rng), rng)
-        outputs = _stored_outputs(bound, options)
-        needed = Space(bound.space.behind(outputs))
-        wanted = bound.space.coordinates(needed.variables)
-        ladder = Ladder(bound, self._density(options.compile_kwargs), start, wanted, options, rng)
-        fit = ladder.run()
-        progress.stage("Mapping the draws back")
-        draws = fit.draws if fit.draws.shape[1] == len(wanted) else fit.draws[:, wanted]
-        posterior = dict(zip(options.var_names, needed.evaluate(outputs, draws, bound.noise, rng), strict=True))
-        self._last_mode = (
-            ladder.peak.point if ladder.peak and ladder.peak.is_maximum and fit.method != "nested" else fit.centre
-        )
-        return build_result(bound, fit, posterior, ladder.peak, log_prior_mass(bound, start), options.chains)
+        bound, last = self._bound, self._last_mode
+        if initvals is not None:
+            return self._fit_from(bound, self._start(bound, initvals, rng), options, rng)
+        if last is not None and len(last) == bound.space.size and options.method != "nuts":
+            state = rng.bit_generator.state
+            with suppress(LaplaceError):  # the last mode is only a short cut, so whatever fails from it is done afresh
+                return self._fit_from(bound, last, replace(options, fallback="raise"), rng)
+            rng.bit_generator.state = state
+        return self._fit_from(bound, bound.start, options, rng)
 
-    def _start(self, initvals: Any, rng: np.random.Generator) -> Array:
-        bound = self._bound
-        if initvals is None:
-            last = self._last_mode
-            return last if last is not None and len(last) == bound.space.size else bound.start
+    def _fit_from(self, bound: BoundModel, guess: Array, options: Options, rng: np.random.Generator) -> xr.DataTree:
+        bound.start_at(guess)
+        _require_room(bound, options)
+        needed = bound.behind(options.var_names)
+        stored = bound.space.coordinates(needed.variables)
+        wanted = stored if bound.is_inside_the_core else np.arange(bound.space.size)
+
+        def run(bound: BoundModel) -> tuple[tuple[Ladder, Fit], Array]:
+            start = valid_start(bound, guess, rng)
+            ladder = Ladder(bound, self._density(bound, options.compile_kwargs), start, wanted, options, rng)
+            fit = ladder.run()
+            return (ladder, fit), _whole_draws(fit, wanted, bound.space.size)
+
+        bound, (ladder, fit) = fit_faithfully(bound, guess, run)
+        progress.stage("Mapping the draws back")
+        draws = fit.draws if fit.draws.shape[1] == len(stored) else fit.draws[:, stored]
+        bound, values = faithful_outputs(bound, options.var_names, needed, draws, rng)
+        mode = ladder.peak.point if ladder.peak and ladder.peak.is_maximum and fit.method != "nested" else fit.centre
+        self._last_mode = mode if fit.check.passed and fit.method != "nuts" else None
+        posterior = dict(zip(options.var_names, values, strict=True))
+        return build_result(bound, fit, posterior, ladder.peak, log_prior_mass(bound, ladder.start), options.chains)
+
+    def _start(self, bound: BoundModel, initvals: Any, rng: np.random.Generator) -> Array:
         shapes = {variable.value.name: variable.shape for variable in bound.space.variables}
         shapes |= {variable.name: node.shape[::-1] for variable, node in bound.constrained.items()}
         values = initial_values(initvals, shapes, [rv.name for rv in bound.graphs.missing])
@@ -239,8 +269,7 @@ class Laplace:
             start[bound.space.spans[variable]] = np.ravel(value)
         return start
 
-    def _density(self, compile_kwargs: Mapping[str, Any]) -> Density:
-        bound = self._bound
+    def _density(self, bound: BoundModel, compile_kwargs: Mapping[str, Any]) -> Density:
         if not compile_kwargs:
             return bound.density
         if (key := repr(compile_kwargs)) not in self._compiled:
@@ -248,9 +277,25 @@ class Laplace:
         return CompiledDensity(bound.density, self._compiled[key])
 
 
-def _stored_outputs(bound: BoundModel, options: Options) -> list[Node]:
+class _OneFit(Laplace):
+    """Nothing is kept for a later fit, so the data need no checksums."""
+
+    @property
+    def _bound(self) -> BoundModel:
+        return BoundModel(ModelGraphs(self.model))
+
+
+def _require_room(bound: BoundModel, options: Options) -> None:
     outputs, count = bound.outputs(options.var_names), options.draws * options.chains
     sizes = {name: node.size for name, node in zip(options.var_names, outputs, strict=True)}
     remedy = f"Leave `{max(sizes, key=sizes.__getitem__, default='')}` out of `var_names`, or ask for fewer `draws`."
     require_memory(count * sum(sizes.values()), f"{count:,} draws", remedy)
-    return outputs
+
+
+def _whole_draws(fit: Fit, wanted: Array, size: int) -> Array:
+    """Where a method drew only the `wanted` coordinates, a few of its draws with the others at their centre."""
+    if fit.draws.shape[1] == size:
+        return fit.draws
+    points = np.tile(np.asarray(fit.centre), (min(len(fit.draws), MOST_AUDITED), 1))
+    points[:, wanted] = fit.draws[: len(points)]
+    return points

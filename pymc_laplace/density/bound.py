@@ -1,14 +1,18 @@
 """A model's graphs bound to the data that it holds now."""
 
-from collections.abc import Mapping, Sequence
+import copy
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pymc as pm
 import pytensor.tensor as pt
 from pymc.backends.arviz import find_observations
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.replace import graph_replace
+from pytensor.graph.traversal import ancestors as graph_ancestors
 
 from pymc_laplace.arrays import Array
 from pymc_laplace.density.density import Density
@@ -16,8 +20,11 @@ from pymc_laplace.density.graphs import ModelGraphs
 from pymc_laplace.density.hessian import sum_of
 from pymc_laplace.density.space import Function, Space, Variable, flatten
 from pymc_laplace.errors import LaplaceError, quoted
-from pymc_laplace.tape.lower import lower_any
+from pymc_laplace.tape.audit import Auditor, log_densities_agree, values_agree
+from pymc_laplace.tape.failures import OpError
+from pymc_laplace.tape.lower import lower, lower_or_seal, seal
 from pymc_laplace.tape.node import Node, ancestors, dependents, placeholder
+from pymc_laplace.tape.opaque import InexpressibleError
 from pymc_laplace.tape.program import Program
 
 
@@ -27,6 +34,10 @@ class BoundModel:
         self.graphs, self.model = graphs, graphs.model
         self.noise = placeholder(np.array(np.random.default_rng(0)))
         self._known: dict[Any, Any] = dict(known or {})
+        self._auditor = Auditor(self._known, self.noise, graphs.sealed)
+        self.left_to_pytensor: frozenset[Any] = frozenset()
+        """The factors, and the names of the outputs, whose tape was found to differ from PyTensor."""
+        self._variants = {self.left_to_pytensor: self}
         shared = {*graphs.shared, *(x for x in self.model.data_vars if isinstance(x, SharedVariable))}
         self._data = [(data, data.get_value(borrow=True)) for data in shared]
         starts = self._evaluate(graphs.start, 1, np.random.default_rng(0))
@@ -41,7 +52,7 @@ class BoundModel:
         """The PyTensor graph of the log density as a function of the flat vector."""
         parts = {v.value: flat[span].reshape(v.shape).astype(v.value.dtype) for v, span in self.space.spans.items()}
         total = pt.add(*(term.sum() for term in self.graphs.terms.values()), 0)
-        replacements = {value: value.type.filter_variable(part) for value, part in parts.items()}
+        replacements = {value: _as_type_of(value, part) for value, part in parts.items()}
         return self.graphs.without_dims([graph_replace(total, replacements, strict=False)])[0]
 
     def _variable(self, rv: Any, start: Array) -> Variable:
@@ -49,12 +60,63 @@ class BoundModel:
         self._known[value] = node = placeholder(np.nan_to_num(start[0, ...].astype(float), posinf=0, neginf=0))
         return Variable(rv.name, rv, value, self.model.rvs_to_transforms[rv], node)
 
+    def start_at(self, point: Array) -> None:
+        """Opaque Ops that are lowered from now on are first run at this point."""
+        for node, values in zip(self.space.nodes, self.space.split(np.nan_to_num(point[None])), strict=True):
+            node.data = values
+
     def lower(self, graph: Any, name: str) -> Node:
-        try:
-            return lower_any(graph, self._known, self.noise)
-        except (ValueError, IndexError, LaplaceError) as error:
-            advice = "" if isinstance(error, LaplaceError) else ". Check the shapes of its data and indices."
-            raise LaplaceError(f"`{name}` cannot be computed: {str(error).rstrip('. ')}{advice or '.'}") from error
+        with _blaming(name):
+            return lower_or_seal(graph, self._known, self.noise)
+
+    def _sealed(self, graph: Any, name: str) -> Node:
+        with _blaming(name):
+            return seal([graph], self._known, self.noise, self.graphs.sealed)[0]
+
+    def _term(self, factor: Any) -> Node:
+        if factor not in self.left_to_pytensor:
+            with _blaming(factor.name), suppress(InexpressibleError):
+                return lower([self.graphs.terms[factor], self.graphs.fixed_terms[factor]], self._known, self.noise)[0]
+        return self._sealed(self.graphs.fixed_terms[factor], factor.name)
+
+    def corrected(self, points: Array, outlying: Array | None = None) -> "BoundModel":
+        """This model, or one that leaves to PyTensor the terms whose tape differs from it at `points`.
+
+        The `outlying` points count only where the tape finds them impossible and PyTensor does not.
+        """
+        factors = {self.graphs.fixed_terms[x]: x for x in self.terms if x not in self.left_to_pytensor}
+        outlying = points[:0] if outlying is None else outlying
+        arrays = dict(zip(self.space.nodes, self.space.split(np.vstack([points, outlying])), strict=True))
+        misread = self._auditor.misread(list(factors), arrays, log_densities_agree, len(outlying))
+        return self._leaving(factors[graph] for graph in misread)
+
+    def with_corrected_outputs(self, names: Sequence[str], space: Space, points: Array) -> "BoundModel":
+        """As `corrected`, for variables and Deterministics, at points that hold the coordinates of `space`."""
+        graphs = dict(zip(names, self.graphs.outputs(names), strict=True))
+        graphs = {name: graph for name, graph in graphs.items() if name not in self.left_to_pytensor}
+        arrays = dict(zip(space.nodes, space.split(points), strict=True))
+        misread = set(self._auditor.misread(list(dict.fromkeys(graphs.values())), arrays, values_agree))
+        return self._leaving(name for name, graph in graphs.items() if graph in misread)
+
+    def _leaving(self, misread: Iterable[Any]) -> "BoundModel":
+        left = self.left_to_pytensor.union(misread)
+        if left not in self._variants:
+            self._variants[left] = variant = copy.copy(self)
+            variant.left_to_pytensor = left
+            for lowered in ("terms", "constrained", "density"):
+                vars(variant).pop(lowered, None)
+        return self._variants[left]
+
+    @property
+    def is_inside_the_core(self) -> bool:
+        """Whether the log density uses only exhaustively tested rules, none of which can raise."""
+        graphs = (self.graphs.fixed_terms[factor] for factor in self.terms)
+        return all(map(self._auditor.is_inside_the_core, graphs))
+
+    def behind(self, names: Sequence[str]) -> Space:
+        """The variables that the named outputs read."""
+        read = set(graph_ancestors(self.graphs.outputs(names)))
+        return Space(variable for variable in self.space.variables if variable.value in read)
 
     def _evaluate(self, graphs: Sequence[Any], count: int, rng: np.random.Generator) -> list[Array]:
         nodes = [self.lower(graph, rv.name) for graph, rv in zip(graphs, self.graphs.free, strict=True)]
@@ -76,7 +138,7 @@ class BoundModel:
     @cached_property
     def terms(self) -> dict[Any, Node]:
         """The elementwise log density of each variable and Potential."""
-        terms = {factor: self.lower(graph, factor.name) for factor, graph in self.graphs.terms.items()}
+        terms = {factor: self._term(factor) for factor in self.graphs.terms}
         random = dependents(ancestors(terms.values()), [self.noise])
         if names := [factor.name for factor, term in terms.items() if term in random]:
             raise LaplaceError(
@@ -85,7 +147,10 @@ class BoundModel:
         return terms
 
     def outputs(self, names: Sequence[str]) -> list[Node]:
-        return [self.lower(graph, name) for graph, name in zip(self.graphs.outputs(names), names, strict=True)]
+        return [
+            self._sealed(graph, name) if name in self.left_to_pytensor else self.lower(graph, name)
+            for graph, name in zip(self.graphs.outputs(names), names, strict=True)
+        ]
 
     @cached_property
     def constrained(self) -> dict[Variable, Node]:
@@ -122,7 +187,7 @@ class BoundModel:
         """Observed values, or rows for a Multinomial."""
         counts = (
             self.terms[rv].size
-            if "Multinomial" in type(rv.owner.op).__name__
+            if isinstance(rv.owner.op, pm.Multinomial.rv_type | pm.DirichletMultinomial.rv_type)
             else np.size(self.observations.get(rv.name, ()))
             for rv in self.model.observed_RVs
         )
@@ -133,3 +198,24 @@ class BoundModel:
         """`observation_count`; where only Potentials hold the data, the length of their longest array."""
         nodes = ancestors(self.terms[potential] for potential in self.model.potentials)
         return self.observation_count or max((node.size for node in nodes if not node.is_constant), default=0)
+
+
+def _as_type_of(value: Any, tensor: Any) -> Any:
+    """A plain tensor in the place of a value variable, which may have named dimensions."""
+    if not hasattr(value.type, "dims"):
+        return value.type.filter_variable(tensor)
+    from pytensor.xtensor import as_xtensor  # slow to import, but loaded by any model that gets here
+
+    return as_xtensor(pt.specify_shape(tensor, value.type.shape), dims=value.type.dims)
+
+
+@contextmanager
+def _blaming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except InexpressibleError as error:
+        raise LaplaceError(f"`{name}` cannot be computed: it is not a dense array of real numbers.") from error
+    except (ValueError, IndexError, LaplaceError) as error:
+        advice = "" if isinstance(error, LaplaceError) else ". Check the shapes of its data and indices."
+        raised = OpError if isinstance(error, OpError) else LaplaceError
+        raise raised(f"`{name}` cannot be computed: {str(error).rstrip('. ')}{advice or '.'}") from error

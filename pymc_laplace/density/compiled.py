@@ -17,7 +17,11 @@ def compile_density(bound: BoundModel, compile_kwargs: Mapping[str, Any]) -> tup
     """Functions of the flat vector for the log density, and for that with its gradient."""
     flat = pt.dvector("flat")
     total = rewrite_pregrad(bound.logp_graph(flat))
-    return tuple(pm.compile([flat], outputs, **compile_kwargs) for outputs in ([total], [total, pt.grad(total, flat)]))
+    with bound.model:  # PyMC reads `check_bounds` from the enclosing model
+        return (
+            pm.compile([flat], [total], **compile_kwargs),
+            pm.compile([flat], [total, pt.grad(total, flat)], **compile_kwargs),
+        )
 
 
 class CompiledDensity(Density):

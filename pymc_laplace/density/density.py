@@ -29,6 +29,9 @@ class Density:
         self._logp = Function(space, [self._total])
         self.cost, self.overhead = self._logp.program.cost + 10 * self.size, self._logp.program.overhead
         self._steps: Array | None = None
+        self.highest: Array | None = None
+        """The best point at which the gradient was taken: where to look for a fault if a search fails."""
+        self._highest_logp = -np.inf
 
     def logp(self, points: Array) -> Array:
         return impossible_if_nan(self._logp(points)[0])
@@ -45,7 +48,10 @@ class Density:
         if rough:
             own = self.space.coordinates(self.space.behind(rough.terms))
             slopes[:, own] += differences.central(rough.logp, points, self._steps_near(points[0]), own)
-        return impossible_if_nan(logp), slopes
+        logp = impossible_if_nan(logp)
+        if logp.max(initial=-np.inf) > self._highest_logp:
+            self.highest, self._highest_logp = points[logp.argmax()].copy(), logp.max()
+        return logp, slopes
 
     def precision(self, point: Array) -> Precision:
         hessian, rough, layout = self._curvature

@@ -6,57 +6,78 @@ from typing import Any
 
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.data import MinibatchOp
+from pymc.distributions.custom import CustomDistRV
+from pymc.distributions.distribution import PartialObservedRV
+from pymc.distributions.truncated import TruncatedRV
 from pymc.initial_point import make_initial_point_expression
-from pymc.logprob.utils import replace_rvs_by_values
+from pymc.logprob.utils import CheckParameterValue, local_remove_check_parameter, replace_rvs_by_values
+from pymc.variational.minibatch_rv import MinibatchRandomVariable
+from pytensor.compile.rewriting import rewrite_inner_graph
+from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import clone_get_equiv
+from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.replace import graph_replace
+from pytensor.graph.rewriting.basic import in2out
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors
-from pytensor.tensor.sharedvar import TensorSharedVariable
+from pytensor.scan.op import Scan
 
 from pymc_laplace.errors import LaplaceError, quoted
+from pymc_laplace.tape.opaque import is_generator
+from pymc_laplace.tape.sealed import Sealed, core_op, variables_of
 
-_IMPROPER = frozenset({"FlatRV", "HalfFlatRV", "ICARRV"})
-_WITH_ATOMS = frozenset({"CensoredRV", "DiracDeltaRV", "_HurdleRV"})
-
-
-def op_names(variables: Sequence[Any], blockers: Collection[Any] = ()) -> set[str]:
-    """The class names of the Ops behind `variables`, inner graphs included."""
-    names = set()
-    for variable in ancestors(variables, blockers):
-        if variable.owner and variable not in blockers:
-            op = getattr(variable.owner.op, "core_op", variable.owner.op)
-            names.add(type(op).__name__)
-            if isinstance(op, HasInnerGraph):
-                names |= op_names(op.inner_outputs)
-    return names
+_IMPROPER = (pm.Flat.rv_type, pm.HalfFlat.rv_type, pm.ICAR.rv_type)
+_WITH_ATOMS = (pm.Censored.rv_type, pm.DiracDelta.rv_type)
+"""A hurdle distribution has a point mass among its components."""
+_SLOW_TO_DRAW = (pm.CAR.rv_type, CustomDistRV, Scan)
 
 
-def _is_easy_to_draw(ops: set[str]) -> bool:
-    return not ops & _IMPROPER and not any(name.startswith(("CARRV", "CustomDist", "Scan")) for name in ops)
+def _ops(variables: Sequence[Any], blockers: Collection[Any] = ()) -> list[Any]:
+    """The Ops behind `variables`, inner graphs included."""
+    return [core_op(x.owner) for x in variables_of(variables, blockers) if x.owner and x not in blockers]
+
+
+def _without_checks(graphs: Sequence[Any]) -> list[Any]:
+    """As PyMC compiles the graphs of a model with `check_bounds=False`."""
+
+    def remove(fgraph: FunctionGraph) -> None:
+        in2out(local_remove_check_parameter).rewrite(fgraph)
+        rewrite_inner_graph(fgraph, has_checks, lambda linker, op, node, inner, mode: remove(inner))
+
+    def has_checks(op: Any) -> bool:
+        return isinstance(op, HasInnerGraph) and any(isinstance(x, CheckParameterValue) for x in _ops(op.inner_outputs))
+
+    fgraph = FunctionGraph(outputs=graphs, copy_inputs=False, copy_orphans=False)
+    remove(fgraph)
+    return fgraph.outputs
 
 
 class ModelGraphs:
     def __init__(self, model: pm.Model) -> None:
         self.model, self._random = model, set(model.basic_RVs)
-        self.missing = [rv for rv in model.free_RVs if self._is_unused_outcome(rv) and self._has_atoms(rv)]
-        """Missing discrete outcomes, which are left out of the fit and drawn afterwards."""
+        self.missing = [rv for rv in model.free_RVs if self._is_unused_outcome(rv) and self._is_not_smooth(rv)]
+        """Missing discrete or truncated outcomes, which are left out of the fit and drawn afterwards."""
         self.free = [rv for rv in model.free_RVs if rv not in self.missing]
         self._refuse_unsupported()
         factors = self.free + model.observed_RVs + model.potentials
         self.terms = dict(zip(factors, self.without_dims(self._log_densities(factors)), strict=True))
+        self.fixed_terms = self.terms | {potential: self.terms[potential].sum() for potential in model.potentials}
+        """As `terms`, in shapes that cannot depend on the parameters: each Potential is summed."""
+        self.sealed: dict[Any, Sealed] = {}
+        """The functions that PyTensor has built for these graphs."""
         self.start = self.initial_point({})
         self.shared = [
             leaf
             for leaf in ancestors([*self.terms.values(), *model.deterministics])
-            if isinstance(leaf, TensorSharedVariable)
+            if isinstance(leaf, SharedVariable) and not is_generator(leaf)
         ]
         self._outputs: dict[tuple[str, ...], list[Any]] = {}
-        self._variable_count = len(model.named_vars)
+        self._state = len(model.named_vars), model.check_bounds
 
     def is_current(self) -> bool:
-        return len(self.model.named_vars) == self._variable_count
+        return (len(self.model.named_vars), self.model.check_bounds) == self._state
 
     def _is_unused_outcome(self, rv: Any) -> bool:
         model, observed = self.model, rv.name.removesuffix("unobserved") + "observed"
@@ -68,7 +89,13 @@ class ModelGraphs:
 
     def _has_atoms(self, rv: Any) -> bool:
         """Whether single values have positive probability, as under a discrete, censored or hurdle distribution."""
-        return not rv.dtype.startswith("float") or bool(self.own_ops(rv) & _WITH_ATOMS)
+        truncated = [op.base_rv_op for op in self._own_ops(rv) if isinstance(op, TruncatedRV)]
+        dtypes = [rv.dtype, *(getattr(op, "dtype", "float") for op in truncated)]  # truncation may give floats
+        return not all(dtype.startswith("float") for dtype in dtypes) or self._uses(rv, _WITH_ATOMS)
+
+    def _is_not_smooth(self, rv: Any) -> bool:
+        """PyMC gives the missing values of a truncated outcome no transform, so their density has walls."""
+        return self._has_atoms(rv) or self._uses(rv, (TruncatedRV,))
 
     def _refuse_unsupported(self) -> None:
         model = self.model
@@ -78,7 +105,7 @@ class ModelGraphs:
                 f"{quoted(batched)}: a Minibatch or `total_size` makes the log density random or rescaled. "
                 "Pass the whole data instead; the fit handles millions of rows."
             )
-        if simulated := [rv.name for rv in model.observed_RVs if "Simulator" in type(rv.owner.op).__name__]:
+        if simulated := [rv.name for rv in model.observed_RVs if isinstance(rv.owner.op, pm.Simulator.rv_type)]:
             raise LaplaceError(f"{quoted(simulated)}: a Simulator has a random log density. Use `pm.sample_smc`.")
         if discrete := [rv.name for rv in self.free if self._has_atoms(rv)]:
             raise LaplaceError(
@@ -90,7 +117,7 @@ class ModelGraphs:
 
     def _uses_minibatch(self, rv: Any) -> bool:
         graphs = [rv, self.model.rvs_to_values.get(rv, rv)]
-        return any(v.owner and "Minibatch" in type(v.owner.op).__name__ for v in ancestors(graphs))
+        return any(v.owner and isinstance(v.owner.op, MinibatchOp | MinibatchRandomVariable) for v in ancestors(graphs))
 
     def _log_densities(self, factors: list[Any]) -> list[Any]:
         try:
@@ -98,13 +125,17 @@ class ModelGraphs:
         except (NotImplementedError, RuntimeError, ValueError) as error:
             raise LaplaceError(f"PyMC cannot derive this model's log density: {error}") from error
         # Outcomes that PyMC cannot split still take the missing values as an input, which they mask.
-        joined = [rv for rv in self.missing if type(rv.owner.op).__name__ == "PartialObservedRV"]
+        joined = [rv for rv in self.missing if isinstance(rv.owner.op, PartialObservedRV)]
         fillers = {self.model.rvs_to_values[rv]: pt.zeros([rv.owner.inputs[1].sum()], rv.dtype) for rv in joined}
         return graph_replace(terms, fillers, strict=False) if fillers else terms
 
     def without_dims(self, graphs: Sequence[Any]) -> list[Any]:
-        """`pymc.dims` graphs as plain tensor graphs."""
-        if not any(type(variable.type).__name__ == "XTensorType" for variable in ancestors(graphs)):
+        """Graphs as PyMC compiles them: on plain tensors, and without the checks that the model turns off."""
+        plain = self._lower_dims(graphs)
+        return plain if self.model.check_bounds else _without_checks(plain)
+
+    def _lower_dims(self, graphs: Sequence[Any]) -> list[Any]:
+        if not any(hasattr(variable.type, "dims") for variable in ancestors(graphs)):
             return list(graphs)
         tensors = [graph.values if hasattr(graph.type, "dims") else graph for graph in graphs]
         leaves = [leaf for leaf in ancestors(tensors) if leaf.owner is None]
@@ -121,18 +152,21 @@ class ModelGraphs:
         )
         return self.without_dims(values)
 
-    def own_ops(self, rv: Any) -> set[str]:
-        return op_names(rv.owner.inputs, self._random) | op_names([rv], rv.owner.inputs)
+    def _own_ops(self, rv: Any) -> list[Any]:
+        return _ops(rv.owner.inputs, self._random) + _ops([rv], rv.owner.inputs)
+
+    def _uses(self, rv: Any, classes: tuple[type, ...]) -> bool:
+        return any(isinstance(op, classes) for op in self._own_ops(rv))
 
     @cached_property
     def improper(self) -> list[Any]:
         """The free variables whose prior has no normaliser."""
-        return [rv for rv in self.free if self.own_ops(rv) & _IMPROPER]
+        return [rv for rv in self.free if self._uses(rv, _IMPROPER)]
 
     @cached_property
     def prior_draw(self) -> list[Any]:
         """As `start`, but drawn from the prior wherever NumPy can do that for a whole batch."""
-        return self.initial_point({rv: "prior" for rv in self.free if _is_easy_to_draw(self.own_ops(rv))})
+        return self.initial_point({rv: "prior" for rv in self.free if not self._uses(rv, _IMPROPER + _SLOW_TO_DRAW)})
 
     def in_values(self, graphs: Sequence[Any]) -> list[Any]:
         """Graphs of the model's variables, as functions of the unconstrained values."""

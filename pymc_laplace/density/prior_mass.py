@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pymc as pm
 from pymc.distributions.custom import CustomDistRV
-from pymc.distributions.transforms import _default_transform
+from pymc.distributions.multivariate import _LKJCholeskyCovRV
+from pymc.distributions.transforms import Ordered, _default_transform
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 from scipy import special
@@ -43,7 +44,7 @@ def _bounds_code(transform: Any) -> Any:
 
 
 def _is_plain_order(transform: Any) -> bool:
-    return type(transform).__name__ == "Ordered" and not transform.positive
+    return isinstance(transform, Ordered) and not transform.positive
 
 
 def _is_exchangeable(rv: Any) -> bool:
@@ -54,15 +55,15 @@ def _is_exchangeable(rv: Any) -> bool:
 
 
 def _dropped_constant(bound: BoundModel, variable: Variable) -> float | None:
-    node, kind = variable.rv.owner, type(variable.rv.owner.op).__name__
-    if kind == "CARRV":
+    node = variable.rv.owner
+    if isinstance(node.op, pm.CAR.rv_type):
         neighbours = bound.lower(_dense(node.inputs[3]).sum(axis=-1), variable.name).value.ravel()
         return variable.size / len(neighbours) * 0.5 * float(np.log(2 * np.pi / neighbours).sum())
-    if kind == "_LKJCholeskyCovRV":
+    if isinstance(node.op, _LKJCholeskyCovRV):
         n, eta, sd = node.inputs[-3:]
         is_positive = getattr(_default_transform(sd.owner.op, sd), "name", "") == "log"
         return _lkj_excess(bound, variable, n, eta) if is_positive else None
-    if kind == "LKJCorrRV" or is_written_by_hand(variable):
+    if isinstance(node.op, pm.LKJCorr.rv_type) or is_written_by_hand(variable):
         return None
     return 0.0
 

@@ -10,12 +10,15 @@ import numpy as np
 
 from pymc_laplace import progress, threads
 from pymc_laplace.arrays import Array, Shape, blocks
+from pymc_laplace.tape.failures import OpError, abbreviated
 from pymc_laplace.tape.moves import side_by_side
 from pymc_laplace.tape.node import Node, ancestors
 from pymc_laplace.tape.opaque import flip
 from pymc_laplace.tape.program import Program
 
 _WORTH_THREADS = 5e7
+_MOST_DESCRIBED = 12
+"""The variables that fit in a message."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +76,11 @@ class Space:
         needed = set(ancestors(outputs))
         return [variable for variable in self.variables if variable.node in needed]
 
+    def describe(self, point: Array) -> str:
+        """A flat point, by the names of PyMC's value variables."""
+        values = ((v.value.name, point[span].reshape(v.shape)) for v, span in self.spans.items())
+        return ", ".join(f"{name} = {abbreviated(value)}" for name, value in itertools.islice(values, _MOST_DESCRIBED))
+
     def owners(self, coordinates: Iterable[int]) -> Iterator[tuple[Variable, int]]:
         starts = [span.start for span in self.spans.values()]
         for coordinate in coordinates:
@@ -98,7 +106,11 @@ class Function:
 
         def fill(block: slice) -> int:
             noise = [np.full(block.stop - block.start, rng)] if rng else []
-            arrays = self.program(*self._space.split(points[block], self._used), *noise)
+            try:
+                arrays = self.program(*self._space.split(points[block], self._used), *noise)
+            except OpError as error:
+                point = self._space.describe(points[block][error.member])
+                raise OpError(f"{error} The point was {point}.") from error.__cause__
             for result, array in zip(results, arrays, strict=True):
                 result[block] = flip(array)
             return block.stop

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
+from pymc.distributions.custom import CustomDistRV
 
 from pymc_laplace.arrays import Array
 from pymc_laplace.density.bound import BoundModel
@@ -35,6 +36,8 @@ class Site:
         sources = [predictor.source for predictor in rows.predictors]
         self.predictors = [gather([source], index) for source, index in zip(sources, indices, strict=True)]
         self.blocks: list[list[Block]] = [consolidated(tangents.blocks(node)) for node in self.predictors]
+        if not self.blocks or not all(self.blocks):  # a predictor that does not move with the latent block after all
+            raise UnstructuredError
         self.design = Design([[block.cols for block in blocks] for blocks in self.blocks], rows.output.size)
         stand_ins = [predictor.stand_in for predictor in rows.predictors]
         slopes = gradient(rows.output, stand_ins)
@@ -56,6 +59,8 @@ class SplitModel:
         self.chart = Chart(self.hyper)
         self.is_scale = self.chart.is_scale
         self._terms = list(bound.terms.values())
+        custom = [rv for rv in bound.model.basic_RVs if isinstance(rv.owner.op, CustomDistRV) and rv in bound.terms]
+        self._handwritten = {bound.terms[factor] for factor in bound.model.potentials + custom}
         known = degrees(ancestors(self._terms), self.latent.nodes)
         tangents = Tangents(self._terms, self.latent.nodes)
         self.sites: list[Site] = []
@@ -108,8 +113,12 @@ class SplitModel:
         return self.is_gaussian_beside_sites and (not self.sites or self._are_sites_concave())
 
     def _are_sites_concave(self) -> bool:
+        """A quadratic term may well be convex, unless it is the log density of one of PyMC's distributions."""
         known = degrees(ancestors(self._terms), self.latent.nodes)
-        return all(known.get(term, 0) <= 2 or is_concave(term, self.latent.nodes) for term in self._terms)
+        return all(
+            (known.get(term, 0) <= 2 and term not in self._handwritten) or is_concave(term, self.latent.nodes)
+            for term in self._terms
+        )
 
 
 class Conditional:

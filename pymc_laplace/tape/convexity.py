@@ -6,6 +6,7 @@ from functools import reduce
 from operator import and_
 
 from pymc_laplace.tape.bounds import bounds, peak_behind
+from pymc_laplace.tape.checks import constraints, outcome
 from pymc_laplace.tape.elementwise import is_check
 from pymc_laplace.tape.moves import MOVES
 from pymc_laplace.tape.node import Node, ancestors, dependents
@@ -43,6 +44,8 @@ def _curvature(node: Node, known: dict[Node, Curvature]) -> Curvature:
         return Curvature.CONVEX & known[peak.args[0]]
     if node.kind in _PRESERVING or (node.kind == "Switch" and node.args[0] not in known):
         return reduce(and_, args)
+    if node.kind == "Switch" and (is_chosen := outcome(node.args[0])) is not None:
+        return args[1] if is_chosen else args[2]
     if node.kind in ("Neg", "Sub"):
         return -args[-1] & (args[0] if node.kind == "Sub" else Curvature.AFFINE)
     if node.kind in ("Mul", "matmul"):
@@ -52,8 +55,26 @@ def _curvature(node: Node, known: dict[Node, Curvature]) -> Curvature:
     if node.kind in ("Sqr", "Abs") and args[0] == Curvature.AFFINE:
         return Curvature.CONVEX
     if is_check(node):
-        return args[1]
+        return _of_check(node, known)
     return _RISING.get(node.kind, Curvature.UNKNOWN) & args[0]
+
+
+def _of_check(node: Node, known: dict[Node, Curvature]) -> Curvature:
+    """A concave function stays concave if it is -inf outside a convex set."""
+    inside = known.get(node.args[1], Curvature.AFFINE)
+    walls = [condition for condition in constraints(node) if condition in known]
+    if not walls:
+        return inside
+    return inside & Curvature.CONCAVE if all(_is_convex_set(wall, known) for wall in walls) else Curvature.UNKNOWN
+
+
+def _is_convex_set(condition: Node, known: dict[Node, Curvature]) -> bool:
+    """Whether it says that a convex function lies below a concave one."""
+    if condition.kind not in ("LT", "LE", "GT", "GE"):
+        return False
+    sides = [known.get(arg, Curvature.AFFINE) for arg in condition.args]
+    below, above = sides if condition.kind in ("LT", "LE") else sides[::-1]
+    return Curvature.CONVEX in below and Curvature.CONCAVE in above
 
 
 def _of_product(node: Node, known: dict[Node, Curvature]) -> Curvature:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from pymc_laplace.tape.checks import constraints
 from pymc_laplace.tape.elementwise import is_check
 from pymc_laplace.tape.moves import MOVES
 from pymc_laplace.tape.node import Node
@@ -20,12 +21,13 @@ def degrees(ordered: Sequence[Node], inputs: Iterable[Node]) -> dict[Node, int]:
 
 
 def degree_of(node: Node, known: Mapping[Node, int]) -> int:
-    return min(NONLINEAR, _degree(node, [known.get(arg, 0) for arg in node.args]))
+    return min(NONLINEAR, _degree(node, known))
 
 
-def _degree(node: Node, args: list[int]) -> int:
-    if is_check(node):
-        return args[1]
+def _degree(node: Node, known: Mapping[Node, int]) -> int:
+    args = [known.get(arg, 0) for arg in node.args]
+    if is_check(node) and args[0]:
+        return NONLINEAR if any(condition in known for condition in constraints(node)) else args[1]
     if node.kind in _LINEAR or (node.kind == "Switch" and not args[0]):
         return max(args)
     if node.kind in ("Mul", "matmul"):

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pytensor.scalar as ps
 
-from pymc_laplace.tape.bounds import bounds, decide
-from pymc_laplace.tape.kernels import kernel_of
+from pymc_laplace.tape.bounds import decide
+from pymc_laplace.tape.kernels import IntegerOp, kernel_of
 from pymc_laplace.tape.moves import MOVES, broadcast, gather, origins, pad
 from pymc_laplace.tape.node import Node, compact, constant, is_elementwise, operation
 
@@ -17,7 +17,7 @@ type Operand = Node | float
 COMPARISONS = frozenset({"LT", "LE", "GT", "GE", "EQ", "NEQ"})
 PARAMETER_CHECK = ps.Switch()
 """Marks the switches that stand for a distribution's own checks of its parameters."""
-_PREDICATES = COMPARISONS | {"IsNan", "IsInf"}
+PREDICATES = COMPARISONS | {"IsNan", "IsInf"}
 _INTEGER_OPS = frozenset({"AND", "OR", "XOR", "Invert"})
 _COSTLY = frozenset({"GammaLn", "Psi", "TriGamma"})
 
@@ -27,20 +27,22 @@ def is_check(node: Node) -> bool:
 
 
 def apply(op: Any, *operands: Operand) -> Node:
-    """`op` on broadcast operands. Arithmetic is always in float64."""
+    """`op` on broadcast operands. Arithmetic is in float64, unless `op` is an `IntegerOp`."""
     args = [arg if isinstance(arg, Node) else constant(float(arg)) for arg in operands]
     kind, shape = type(op).__name__, args[0].shape
     if any(arg.shape != shape for arg in args):
         shape = np.broadcast_shapes(*(arg.shape for arg in args))
     if kind in ("Add", "Mul", "Maximum", "Minimum", "AND", "OR") and len(args) != 2:
         return reduce(lambda left, right: apply(op, left, right), args)
-    if kind in ("Second", "Identity", "Real", "Conj"):
+    if kind in ("Second", "Identity"):
         return broadcast(args[-1], shape)
     args = [pad(_narrow(arg), len(shape)) for arg in args]
     if kind == "Cast":
         return broadcast(cast(args[0], op.o_type.dtype), shape)
-    if kind not in _INTEGER_OPS and kind not in _PREDICATES:
-        args = [arg if kind == "Switch" and slot == 0 else cast(arg, float) for slot, arg in enumerate(args)]
+    if kind not in _INTEGER_OPS and kind not in PREDICATES:
+        scalar_op, dtype = (op.op, op.dtype) if isinstance(op, IntegerOp) else (op, float)
+        conditions = int(isinstance(scalar_op, ps.Switch))
+        args[conditions:] = [cast(arg, dtype) for arg in args[conditions:]]
     if kind == "Mul" and (others := [arg for arg in args if arg.uniform != 1]) != args:
         return broadcast((others or args)[0], shape)
     simpler = None if all(arg.is_constant for arg in args) else _simplify(op, kind, args)
@@ -48,9 +50,10 @@ def apply(op: Any, *operands: Operand) -> Node:
 
 
 def _plain(op: Any, kind: str, args: list[Node]) -> Node:
-    dtype = bool if kind in _PREDICATES else np.result_type(*(a.dtype for a in args)) if kind in _INTEGER_OPS else float
+    values = args if kind in _INTEGER_OPS else args[-1:]
+    dtype = bool if kind in PREDICATES else np.result_type(*(arg.dtype for arg in values))
     shape = tuple(0 if 0 in lengths else max(lengths) for lengths in zip(*(arg.shape for arg in args), strict=True))
-    return operation(kind, kernel_of(op), tuple(args), shape, dtype, op, op)
+    return operation(kind, kernel_of(op), tuple(args), shape, dtype, op, (op, op is PARAMETER_CHECK))
 
 
 def _narrow(x: Node) -> Node:
@@ -101,7 +104,7 @@ def switch(condition: Node, chosen: Operand, otherwise: Operand) -> Node:
 
 
 def _simplify(op: Any, kind: str, args: list[Node]) -> Node | None:
-    if kind in COMPARISONS:
+    if kind in PREDICATES:
         outcome = decide(kind, *args)
         return None if outcome is None else constant(outcome)
     if kind in _COSTLY:
@@ -159,6 +162,8 @@ def _complement(p: Node) -> Node | None:
         return p.args[1]
     if p.kind == "Neg" and p.args[0].kind == "Expm1":
         return exp(p.args[0].args[0])
+    if p.kind == "Erf":
+        return apply(ps.erfc, p.args[0])
     if p.kind == "Mul" and p.args[0].uniform == 0.5 and p.args[1].kind == "Erfc":
         return multiply(0.5, apply(ps.erfc, negate(p.args[1].args[0])))
     return None
@@ -185,8 +190,6 @@ def _negate(x: Node) -> Node | None:
 def _power(base: Node, exponent: Node) -> Node | None:
     if exponent.uniform in (0, 1):
         return base if exponent.uniform else constant(1.0)
-    if base.is_constant and bounds(base)[0] > 0 and np.isfinite(base.value).all():
-        return exp(multiply(log(base), exponent))
     if exponent.uniform in (-0.5, -1, -2):
         return apply(ps.reciprocal, apply(ps.pow, base, negate(exponent)))
     return apply(ps.sqr, base) if exponent.uniform == 2 else apply(ps.sqrt, base) if exponent.uniform == 0.5 else None
@@ -218,11 +221,7 @@ def _log(x: Node) -> Node | None:
         return subtract(log(apply(ps.erfcx, inner)), apply(ps.sqr, inner))
     if x.kind == "Neg" and x.args[0].kind == "Expm1":
         return apply(ps.log1mexp, x.args[0].args[0])
-    if (
-        x.kind == "Mul"
-        and any(arg.kind in ("Exp", "Erfc") for arg in x.args)
-        and all(bounds(arg)[0] >= 0 for arg in x.args)
-    ):
+    if x.kind == "Mul" and any(arg.kind in ("Exp", "Erfc") for arg in x.args):
         return add(*map(log, x.args))
     if x.kind in MOVES and len(x.args) == 1 and (x.args[0].size < x.size or _is_exponential(x.args[0])):
         return gather([log(x.args[0])], origins(x)[0])
@@ -244,6 +243,20 @@ def _log1p(x: Node) -> Node | None:
     return log(complement) if complement else None
 
 
+def _log1mexp(x: Node) -> Node | None:
+    """The function is its own inverse, where it is defined."""
+    return switch(apply(ps.le, x.args[0], 0), x.args[0], np.nan) if x.kind == "Log1mexp" else None
+
+
+def _upper_gamma(shape: Node, x: Node) -> Node | None:
+    return exp(negate(switch(apply(ps.ge, x, 0), x, np.nan))) if shape.uniform == 1 else None
+
+
+def _absolute(x: Node) -> Node | None:
+    """|a exp(b)| as |a| exp(b), which keeps the logarithm of a determinant in range."""
+    return multiply(apply(ps.abs, x.args[0]), x.args[1]) if x.kind == "Mul" and x.args[1].kind == "Exp" else None
+
+
 def _switch(condition: Node, chosen: Node, otherwise: Node) -> Node | None:
     if condition.uniform is not None:
         return chosen if condition.uniform else otherwise
@@ -254,7 +267,7 @@ def _switch(condition: Node, chosen: Node, otherwise: Node) -> Node | None:
     for sign, one, other in ((1, chosen, otherwise), (-1, otherwise, chosen)):
         if one.kind == "Neg" and one.args[0] is other:
             return multiply(switch(condition, -sign, sign), other)
-    if is_elementwise(chosen) and chosen.kind == otherwise.kind:
+    if is_elementwise(chosen) and chosen.kind == otherwise.kind and chosen.kind not in ("Switch", "IntegerOp"):
         return _shared_function(condition, chosen, otherwise)
     return None
 
@@ -289,8 +302,9 @@ _RULES: dict[str, Callable[..., Node | None]] = {
     "Reciprocal": _reciprocal,
     "Log": _log,
     "Log1p": _log1p,
-    "Log1mexp": lambda x: x.args[0] if x.kind == "Log1mexp" else None,
-    "GammaIncC": lambda shape, x: exp(negate(x)) if shape.uniform == 1 else None,
+    "Log1mexp": _log1mexp,
+    "GammaIncC": _upper_gamma,
+    "Abs": _absolute,
     "Switch": _switch,
     "AND": _logical(True),
     "OR": _logical(False),

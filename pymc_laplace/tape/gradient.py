@@ -10,11 +10,12 @@ from pytensor.gradient import pullback
 from pytensor.graph.basic import Apply, Constant
 
 from pymc_laplace.tape.elementwise import add, multiply
-from pymc_laplace.tape.lower import lower_any
+from pymc_laplace.tape.lower import lower_or_seal
 from pymc_laplace.tape.moves import broadcast, origins, reshape, scatter, sparse_map, transpose
 from pymc_laplace.tape.node import Node, ancestors, dependents, full, is_elementwise
 from pymc_laplace.tape.partials import NO_DERIVATIVE, partial
 from pymc_laplace.tape.reductions import cumulative_sum, matmul_adjoint, sum_to
+from pymc_laplace.tape.sealed import Sealed
 
 
 class NoDerivativeError(Exception):
@@ -89,7 +90,7 @@ def _through_opaque(node: Node, seeds: Mapping[int, Node], active: set[Node]) ->
     inputs, cotangents, results = _pullback(node.data.apply, tuple(seeds), slots)
     known = dict(zip([*inputs, *cotangents], [*operands, *seeds.values()], strict=True))
     for slot, result in zip(slots, results, strict=True):
-        yield operands[slot], broadcast(lower_any(result, known), operands[slot].shape)
+        yield operands[slot], broadcast(lower_or_seal(result, known), operands[slot].shape)
 
 
 @lru_cache(maxsize=64)
@@ -99,7 +100,10 @@ def _pullback(apply: Apply, outputs: tuple[int, ...], slots: tuple[int, ...]) ->
     chosen = [made[slot] for slot in outputs]
     cotangents = [output.type() for output in chosen]
     try:
-        results = pullback(chosen, [inputs[slot] for slot in slots], cotangents, disconnected_inputs="ignore")
+        if isinstance(apply.op, Sealed):
+            results = apply.op.derivative(outputs, slots).make_node(*inputs, *cotangents).outputs
+        else:
+            results = pullback(chosen, [inputs[slot] for slot in slots], cotangents, disconnected_inputs="ignore")
     except NO_DERIVATIVE as error:
         raise NoDerivativeError(str(apply.op)) from error
     return inputs, cotangents, results

@@ -1,34 +1,60 @@
-"""From a PyTensor graph to tape nodes."""
+"""From a PyTensor graph to tape nodes. A rule takes an Op only where it means what PyTensor means."""
 
-import math
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial, reduce
+from collections import ChainMap
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pytensor.scalar as ps
+from pymc.logprob.utils import CheckParameterValue
 from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.ops import DeepCopyOp, TypeCastingOp
 from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.conditional import IfElse
 from pytensor.graph.basic import Apply, Constant
 from pytensor.graph.replace import clone_replace
-from pytensor.graph.traversal import ancestors, walk_toposort
+from pytensor.graph.traversal import ancestors as graph_ancestors
+from pytensor.graph.traversal import walk_toposort
+from pytensor.raise_op import CheckAndRaise
+from pytensor.scan.op import Scan
+from pytensor.tensor import basic, extra_ops, math, special, subtensor
 from pytensor.tensor.blockwise import Blockwise
-from pytensor.tensor.random.type import RandomType
-from pytensor.tensor.shape import Shape
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.linalg.decomposition.cholesky import Cholesky
+from pytensor.tensor.linalg.inverse import MatrixInverse
+from pytensor.tensor.linalg.solvers.general import Solve
+from pytensor.tensor.linalg.solvers.psd import CholeskySolve
+from pytensor.tensor.linalg.solvers.triangular import SolveTriangular
+from pytensor.tensor.linalg.summary import Det
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.reshape import JoinDims, SplitDims
+from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
+from pytensor.tensor.signal.conv import Convolve1d
+from scipy import sparse
 
+from pymc_laplace.errors import LaplaceError
 from pymc_laplace.tape import elementwise as ew
+from pymc_laplace.tape import lower_elementwise as scalars
 from pymc_laplace.tape import lower_indexing as indexing
 from pymc_laplace.tape import lower_linalg as linalg
+from pymc_laplace.tape import lower_reductions as reductions
 from pymc_laplace.tape.lower_random import random_variable
 from pymc_laplace.tape.lower_scan import scan
-from pymc_laplace.tape.moves import SHORT_AXIS, gather, reduce_axes, reshape, slices_along
-from pymc_laplace.tape.node import Node, constant, full
-from pymc_laplace.tape.opaque import Call, from_pytensor, nodes_among, one_at_a_time, opaque
-from pymc_laplace.tape.reductions import cumulative_sum, log_add_exp, log_sum_exp, maximum, stable_log, sum_axes
+from pymc_laplace.tape.moves import reshape
+from pymc_laplace.tape.node import Node, ancestors, constant, full
+from pymc_laplace.tape.opaque import InexpressibleError, from_pytensor, is_generator, nodes_among, one_at_a_time
+from pymc_laplace.tape.sealed import Sealed, core_op
+
+type Known = MutableMapping[Any, Any]
+"""The node, or the plain object, that stands for each PyTensor variable."""
+type Rule = Callable[..., Any]
+
+_FOREIGN_DTYPES = frozenset({"float16", "complex64", "complex128"})
 
 
-def lower(outputs: Sequence[Any], known: dict[Any, Any], noise: Node | None = None) -> list[Any]:
-    """Nodes for `outputs`. `known` maps PyTensor variables to nodes, and gains what is lowered.
+def lower(outputs: Sequence[Any], known: Known, noise: Node | None = None) -> list[Any]:
+    """Nodes for `outputs`. `known` gains what is lowered.
 
     Shared variables are read now. Random variables draw from `noise`, an input that holds one generator for
     each member of the batch.
@@ -36,44 +62,71 @@ def lower(outputs: Sequence[Any], known: dict[Any, Any], noise: Node | None = No
 
     def lookup(variable: Any) -> Any:
         if variable not in known:
-            known[variable] = noise if isinstance(variable.type, RandomType) else _leaf(variable)
+            known[variable] = noise if is_generator(variable) else _leaf(variable)
         return known[variable]
 
     for apply in _pending(outputs, known):
-        unread = _shape_only(apply)
-        operands = [unread if unread and slot == 0 else lookup(variable) for slot, variable in enumerate(apply.inputs)]
-        results = _lower_apply(apply, operands)
+        if type(apply.op) is IfElse:
+            results = _if_else(apply, lookup(apply.inputs[0]), known, noise)
+        else:
+            unread = _shape_only(apply)
+            operands = [unread if unread and slot == 0 else lookup(x) for slot, x in enumerate(apply.inputs)]
+            results = _lower_apply(apply, operands)
         known.update(zip(apply.outputs, results if isinstance(results, list) else [results], strict=True))
     return [lookup(output) for output in outputs]
 
 
-def _pending(outputs: Sequence[Any], known: dict[Any, Any]) -> list[Apply]:
+def lower_or_seal(output: Any, known: Known, noise: Node | None = None) -> Node:
+    """As `lower`, but a graph that the tape cannot express is left whole to PyTensor."""
+    try:
+        return lower([output], known, noise)[0]
+    except InexpressibleError:
+        return seal([output], known, noise)[0]
+
+
+lower_any = lower_or_seal
+
+
+def seal(
+    outputs: Sequence[Any], known: Known, noise: Node | None = None, built: dict[Any, Sealed] | None = None
+) -> list[Node]:
+    """Nodes through which PyTensor evaluates `outputs` from the inputs, the data and the tape's own random draws.
+
+    `built` keeps PyTensor's functions, which hold for any data, from one call to the next.
+    """
+    draws = {x for x in graph_ancestors(outputs) if x.owner and _is_draw(x.owner)}
+    roots = [x for x in graph_ancestors(outputs, draws) if x in draws or not (x.owner or isinstance(x, Constant))]
+    operands, built = lower(roots, known, noise), {} if built is None else built
+    if tuple(outputs) not in built:
+        inputs = list(map(_input_for, roots, operands))
+        replacements = dict(zip(roots, inputs, strict=True))
+        built[tuple(outputs)] = Sealed(inputs, clone_replace(list(outputs), replacements, rebuild_strict=False))
+    op = built[tuple(outputs)]
+    return one_at_a_time(op.make_node(*op.inputs), operands)
+
+
+def _input_for(variable: Any, operand: Any) -> Any:
+    """New data may be fractional where the model's were integers."""
+    is_widened = isinstance(operand, Node) and operand.dtype == float and "float" not in variable.type.dtype
+    return (variable.type.clone(dtype="float64") if is_widened else variable.type)()
+
+
+def _pending(outputs: Sequence[Any], known: Known) -> list[Apply]:
     def needs(variable: Any) -> Sequence[Any]:
-        if variable in known or variable.owner is None:
+        apply = variable.owner
+        if variable in known or apply is None:
             return ()
-        return variable.owner.inputs[bool(_shape_only(variable.owner)) :]
+        return apply.inputs[:1] if type(apply.op) is IfElse else apply.inputs[bool(_shape_only(apply)) :]
 
     return list(dict.fromkeys(v.owner for v in walk_toposort(outputs, needs) if v.owner and v not in known))
 
 
 def _shape_only(apply: Apply) -> Node | None:
     """A stand-in for a first input of which only the shape is read, if its type states that."""
-    if isinstance(apply.op, Shape) or isinstance(getattr(apply.op, "scalar_op", None), ps.Second):
-        shape = apply.inputs[0].type.shape
+    if type(scalars.scalar_op(apply)) in (Shape, ps.Second):
+        shape = getattr(apply.inputs[0].type, "shape", ())
         return None if None in shape else full(shape[::-1], 0.0)
     return None
-
-
-def lower_any(output: Any, known: dict[Any, Any], noise: Node | None = None) -> Node:
-    """As `lower`, but a graph whose inner shapes vary is kept whole, for PyTensor to run."""
-    try:
-        return lower([output], known, noise)[0]
-    except indexing.DynamicShapeError:
-        leaves = [x for x in ancestors([output], list(known)) if x in known or x.owner is None]
-        leaves = [x for x in leaves if not isinstance(x, Constant)]
-        inputs = [leaf.type() for leaf in leaves]
-        sealed = OpFromGraph(inputs, [clone_replace(output, dict(zip(leaves, inputs, strict=True)))])
-        return one_at_a_time(sealed.make_node(*leaves), lower(leaves, known, noise))[0]
 
 
 def _leaf(variable: Any) -> Any:
@@ -85,16 +138,45 @@ def _leaf(variable: Any) -> Any:
 
 
 def _lower_apply(apply: Apply, operands: list[Any]) -> Any:
-    op = linalg.core_op(apply)
-    if type(op).__module__.startswith("pytensor.sparse"):
-        rule = linalg.sparse_dot if type(op).__name__ in ("Dot", "StructuredDot") else _generic
-    else:
-        rules = _STACKABLE if isinstance(apply.op, Blockwise) else _RULES
-        own = (cls.__name__ for cls in type(op).__mro__ if cls.__module__.startswith(("pytensor.", "pymc.")))
-        rule = next((rules[name] for name in own if name in rules), _generic)
-        if rule is _generic and isinstance(apply.op, Blockwise):
-            rule = _unstacked
-    return rule(apply, *operands)
+    try:
+        return _rule_for(apply, operands)(apply, *operands)
+    except InexpressibleError:
+        if not _is_draw(apply):
+            raise
+        return one_at_a_time(apply, operands)
+
+
+def _is_draw(apply: Apply) -> bool:
+    """Whether it draws an array of fixed shape. A rejection sampler's own loop has no fixed length."""
+    return any(map(is_generator, apply.inputs)) and not (isinstance(apply.op, Scan) and apply.op.info.as_while)
+
+
+def _rule_for(apply: Apply, operands: list[Any]) -> Rule:
+    op = core_op(apply) if type(apply.op) is Blockwise else apply.op
+    if any(getattr(x.type, "dtype", None) in _FOREIGN_DTYPES for x in apply.inputs + apply.outputs):
+        return _generic
+    if any(map(sparse.issparse, operands)):
+        return _rule_for_sparse(apply, operands)
+    if rule := _rule_among(_MATRIX_RULES, type(op)):
+        return rule if apply.outputs[0].dtype.startswith("float") and all(x.size for x in operands) else _generic
+    return _unstacked if op is not apply.op else _rule_among(_RULES, type(op)) or _generic
+
+
+def _rule_among(rules: Mapping[type, Rule], cls: Any) -> Rule | None:
+    """A subclass shares the rule of its base only if it evaluates as the base does."""
+    for base in cls.__mro__:
+        if base in rules:
+            return rules[base] if cls.perform is base.perform and cls.make_thunk is base.make_thunk else None
+    return None
+
+
+def _rule_for_sparse(apply: Apply, operands: list[Any]) -> Rule:
+    from pytensor.sparse.math import Dot, StructuredDot  # slow to import, but loaded by any model that gets here
+
+    dense = nodes_among(operands)
+    if type(apply.op) in (Dot, StructuredDot) and dense and dense[0].size and "float" in apply.outputs[0].dtype:
+        return linalg.sparse_dot
+    return _rule_among({OpFromGraph: _inline, Scan: _RULES[Scan]}, type(apply.op)) or _generic
 
 
 def _generic(apply: Apply, *operands: Any) -> list[Any]:
@@ -112,80 +194,31 @@ def _unstacked(apply: Apply, *operands: Node) -> list[Any]:
     return [reshape(x, x.shape + (1,) * depth) for x in outputs]
 
 
-def _elemwise(apply: Apply, *operands: Node) -> Any:
-    op = getattr(apply.op, "scalar_op", apply.op)
-    if isinstance(op, ps.ScalarInnerGraphOp) or any(
-        v.dtype.startswith("complex") for v in apply.inputs + apply.outputs
-    ):
-        return one_at_a_time(apply, operands)
-    return ew.cast(stable_log(*operands) if isinstance(op, ps.Log) else ew.apply(op, *operands), apply.outputs[0].dtype)
-
-
-def _axes(axis: Any, x: Node) -> list[int]:
-    return list(range(x.ndim)) if axis is None or not x.ndim else [x.ndim - 1 - a % x.ndim for a in np.atleast_1d(axis)]
-
-
-def _dropping(reducer: Callable[[Apply, Node, list[int]], Node]) -> Callable[[Apply, Node], Node]:
-    def rule(apply: Apply, x: Node) -> Node:
-        axes = _axes(apply.op.axis, x)
-        shape = tuple(length for axis, length in enumerate(x.shape) if axis not in axes)
-        return ew.cast(reshape(reducer(apply, x, axes), shape), apply.outputs[0].dtype)
-
-    return rule
-
-
-def _logical(ufunc: np.ufunc) -> Callable[[Apply, Node], Node]:
-    return _dropping(lambda _, x, axes: reduce_axes("logical", ufunc.reduce, ew.cast(x, bool), axes, bool))
-
-
-def _product(apply: Apply, x: Node) -> Node:
-    axes = _axes(apply.op.axis, x)
-    if x.size and math.prod(x.shape[axis] for axis in axes) <= SHORT_AXIS:
-        return ew.cast(
-            ew.multiply(*(gather([x], index) for index in slices_along(x.shape, axes))), apply.outputs[0].dtype
-        )
-    shape = tuple(length for axis, length in enumerate(x.shape) if axis not in axes)
-    shifted = tuple(axis + 1 for axis in axes)
-    return opaque(Call(apply, [x], x.size), lambda array: [array.prod(shifted)], [(shape, x.dtype)])[0]
-
-
-def _cumulative(apply: Apply, x: Node) -> Any:
-    if apply.op.axis is None and x.ndim > 1:
-        return one_at_a_time(apply, [x])
-    axis = _axes(apply.op.axis, x)[0]
-    if apply.op.mode == "add":
-        return cumulative_sum(ew.cast(x, apply.outputs[0].dtype), axis)
-    return opaque(Call(apply, [x], x.size), lambda array: [array.cumprod(axis + 1)], [(x.shape, x.dtype)])
-
-
-def _log_softmax(apply: Apply, x: Node) -> Node:
-    return ew.subtract(x, log_sum_exp(x, _axes(apply.op.axis, x)))
-
-
-def _check(failure: float, apply: Apply, x: Node, *conditions: Node) -> Node:
-    valid = reduce(partial(ew.apply, ps.and_), (ew.cast(condition, bool) for condition in conditions))
-    if valid.uniform == 0 and np.isnan(failure):
-        raise ValueError(apply.op.msg)
-    return ew.apply(ew.PARAMETER_CHECK, valid, x, failure) if x.dtype == float else x
-
-
 def _inline(apply: Apply, *operands: Any) -> list[Any]:
-    try:
-        return lower(apply.op.inner_outputs, dict(zip(apply.op.inner_inputs, operands, strict=True)))
-    except indexing.DynamicShapeError:
-        return one_at_a_time(apply, operands)
+    return lower(apply.op.inner_outputs, dict(zip(apply.op.inner_inputs, operands, strict=True)))
 
 
-def _if_else(apply: Apply, condition: Node, *branches: Node) -> list[Node]:
-    pairs = zip(branches[: len(apply.outputs)], branches[len(apply.outputs) :], strict=True)
+def _if_else(apply: Apply, condition: Node, known: Known, noise: Node | None) -> list[Node]:
+    """The tape computes both branches, so they must have one shape, and nothing in them may raise."""
+    count = len(apply.outputs)
     if condition.is_constant:
-        return [chosen if condition.uniform else otherwise for chosen, otherwise in pairs]
-    return [ew.cast(ew.switch(condition, chosen, otherwise), chosen.dtype) for chosen, otherwise in pairs]
+        return lower(apply.inputs[1 : 1 + count] if condition.uniform else apply.inputs[1 + count :], known, noise)
+    try:
+        branches = lower(apply.inputs[1:], ChainMap({}, known), noise)
+    except (ValueError, IndexError, LaplaceError) as error:
+        raise InexpressibleError from error
+    if not all(isinstance(x, Node) and x.dtype == float for x in branches):
+        raise InexpressibleError
+    pairs = list(zip(branches[:count], branches[count:], strict=True))
+    if any(a.shape != b.shape for a, b in pairs) or any(x.kind in ("opaque", "random") for x in ancestors(branches)):
+        raise InexpressibleError
+    return [ew.switch(condition, chosen, otherwise) for chosen, otherwise in pairs]
 
 
 def _fixed_shape(apply: Apply, *operands: Any) -> list[Any]:
+    """An Op whose operands' values set the shape of its result."""
     if not all(x.is_constant for x in nodes_among(operands)):
-        raise indexing.DynamicShapeError
+        raise InexpressibleError
     return one_at_a_time(apply, operands)
 
 
@@ -193,45 +226,44 @@ def _first(apply: Apply, x: Any, *_: Any) -> Any:
     return x
 
 
-_STACKABLE: Mapping[str, Callable[..., Any]] = {
-    "Dot": linalg.dot,
-    "Cholesky": linalg.cholesky,
-    "MatrixInverse": linalg.inverse,
-    "SolveBase": linalg.solve,
-    "Det": linalg.determinant,
-    "SLogDet": linalg.determinant,
-    "Convolve1d": linalg.convolve,
+_MATRIX_RULES: Mapping[type, Rule] = {
+    math.Dot: linalg.dot,
+    Cholesky: linalg.cholesky,
+    MatrixInverse: linalg.inverse,
+    Solve: linalg.solve,
+    SolveTriangular: linalg.solve_triangular,
+    CholeskySolve: linalg.cholesky_solve,
+    Det: linalg.determinant,
+    Convolve1d: linalg.convolve,
 }
-_RULES: Mapping[str, Callable[..., Any]] = {
-    **_STACKABLE,
-    **dict.fromkeys(("Elemwise", "ScalarOp"), _elemwise),
-    **dict.fromkeys(("TypeCastingOp", "SpecifyShape", "ScalarFromTensor", "TensorFromScalar", "DeepCopyOp"), _first),
-    **dict.fromkeys(("Subtensor", "AdvancedSubtensor", "Reshape", "Split", "ExtractDiag", "Repeat"), indexing.select),
-    **dict.fromkeys(("JoinDims", "SplitDims"), indexing.select),
-    **dict.fromkeys(("IncSubtensor", "AdvancedIncSubtensor"), indexing.update),
-    **dict.fromkeys(("Nonzero", "ARange", "Unique"), _fixed_shape),
-    "DimShuffle": indexing.dim_shuffle,
-    "Alloc": indexing.alloc,
-    "AllocEmpty": lambda apply, *lengths: indexing.alloc(apply, constant(np.zeros((), apply.op.dtype)), *lengths),
-    "MakeVector": indexing.make_vector,
-    "Join": indexing.join,
-    "Shape": lambda _, x: constant(np.array(x.shape[::-1] if isinstance(x, Node) else x.shape, int)),
-    "Shape_i": lambda apply, x: constant(x.shape[::-1][apply.op.i] if isinstance(x, Node) else x.shape[apply.op.i]),
-    "Sum": _dropping(lambda _, x, axes: sum_axes(x, axes)),
-    "All": _logical(np.logical_and),
-    "Any": _logical(np.logical_or),
-    "Max": _dropping(lambda _, x, axes: maximum(x, axes)),
-    "Min": _dropping(lambda _, x, axes: ew.negate(maximum(ew.negate(x), axes))),
-    "Prod": _product,
-    "CumOp": _cumulative,
-    "LogSumExp": _dropping(lambda _, x, axes: log_sum_exp(x, axes)),
-    "LogSoftmax": _log_softmax,
-    "Softmax": lambda apply, x: ew.exp(_log_softmax(apply, x)),
-    "LogAddExp": lambda _, *terms: log_add_exp(*terms),
-    "CheckParameterValue": partial(_check, -np.inf),
-    "CheckAndRaise": partial(_check, np.nan),
-    "IfElse": _if_else,
-    "OpFromGraph": _inline,
-    "Scan": partial(scan, lower),
-    "RandomVariable": random_variable,
+"""For floats, and for stacks as well as single matrices."""
+_RULES: Mapping[type, Rule] = {
+    **dict.fromkeys((Elemwise, *scalars.SCALAR_OPS), scalars.elementwise),
+    **dict.fromkeys((CheckAndRaise, CheckParameterValue), scalars.check),
+    **dict.fromkeys((TypeCastingOp, DeepCopyOp, SpecifyShape, basic.ScalarFromTensor, basic.TensorFromScalar), _first),
+    **dict.fromkeys((subtensor.Subtensor, subtensor.AdvancedSubtensor, basic.ExtractDiag), indexing.select),
+    **dict.fromkeys((Reshape, JoinDims, SplitDims, basic.Split, extra_ops.Repeat), indexing.select),
+    **dict.fromkeys((subtensor.IncSubtensor, subtensor.AdvancedIncSubtensor), indexing.update),
+    **dict.fromkeys((basic.Nonzero, basic.ARange, basic.Eye, extra_ops.Unique, extra_ops.Bartlett), _fixed_shape),
+    DimShuffle: indexing.dim_shuffle,
+    basic.Alloc: indexing.alloc,
+    basic.AllocEmpty: lambda apply, *lengths: indexing.alloc(apply, constant(np.zeros((), apply.op.dtype)), *lengths),
+    basic.MakeVector: indexing.make_vector,
+    basic.Join: indexing.join,
+    Shape: lambda _, x: constant(np.array(x.shape[::-1], int)),
+    Shape_i: lambda apply, x: constant(x.shape[::-1][apply.op.i]),
+    math.Sum: reductions.total,
+    math.All: reductions.every,
+    math.Any: reductions.some,
+    math.Max: reductions.largest,
+    math.Min: reductions.smallest,
+    math.Prod: reductions.product,
+    extra_ops.CumOp: reductions.cumulative,
+    special.LogSumExp: reductions.log_total_exp,
+    special.LogSoftmax: reductions.log_softmax,
+    special.Softmax: reductions.softmax,
+    special.LogAddExp: reductions.log_add_exp,
+    OpFromGraph: _inline,
+    Scan: partial(scan, lower),
+    RandomVariable: random_variable,
 }

@@ -1,21 +1,28 @@
 """Lowering of the Ops that index, join and reshape. Each becomes a gather or a scatter."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from pytensor.graph.basic import Apply
-from pytensor.tensor.subtensor import unflatten_index_variables
+from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor, unflatten_index_variables
 
 from pymc_laplace.arrays import Array
 from pymc_laplace.tape.elementwise import add, cast
-from pymc_laplace.tape.moves import broadcast, element_ids, gather, reshape, scatter, transpose
+from pymc_laplace.tape.moves import broadcast, element_ids, gather, reshape, scatter, side_by_side, transpose
 from pymc_laplace.tape.node import Node, constant
-from pymc_laplace.tape.opaque import Call, nodes_among, one_at_a_time, opaque, performer, to_pytensor
-
-
-class DynamicShapeError(Exception):
-    """An array's shape depends on the parameters' values, which the tape cannot express."""
+from pymc_laplace.tape.opaque import (
+    Call,
+    InexpressibleError,
+    Performer,
+    nodes_among,
+    one_at_a_time,
+    opaque,
+    output_types,
+    to_pytensor,
+)
+from pymc_laplace.tape.program import examples
 
 
 def _ids(x: Node, start: int = 0) -> Array:
@@ -39,53 +46,58 @@ def dim_shuffle(apply: Apply, x: Node) -> Node:
 
 def alloc(apply: Apply, x: Node, *lengths: Node) -> Node:
     if not all(length.is_constant for length in lengths):
-        raise DynamicShapeError
+        raise InexpressibleError
     return broadcast(reshape(x, x.shape + (1,) * (len(lengths) - x.ndim)), tuple(int(n.value) for n in lengths[::-1]))
 
 
-def select(apply: Apply, *operands: Any) -> list[Any]:
+def select(apply: Apply, x: Node, *settings: Any) -> list[Any]:
     """Any Op that only picks elements of its first input: it is run on their numbers."""
-    x, settings = operands[0], _settings(apply, list(operands), 1)
-    if settings is None:
-        return _select_at_run_time(apply, list(operands))
+    if not all(node.is_constant for node in nodes_among(settings)):
+        return _select_at_run_time(apply, x, settings)
     if x.is_constant:
-        return one_at_a_time(apply, operands)
-    return [gather([x], np.asarray(index).T) for index in performer(apply)([_ids(x), *settings])]
+        return one_at_a_time(apply, [x, *settings])
+    picks = Performer(apply, [_ids(x), *settings])([node.value for node in nodes_among(settings)])
+    return [gather([x], np.asarray(index).T) for index in picks]
 
 
-def _select_at_run_time(apply: Apply, operands: list[Any]) -> list[Node]:
-    slices = [entry for entry in getattr(apply.op, "idx_list", [slice(0)]) if isinstance(entry, slice)]
-    limits = [operands[1 + slot] for s in slices for slot in (s.start, s.stop, s.step) if slot is not None]
-    if not all(limit.is_constant for limit in limits) or any(x.dtype == bool for x in nodes_among(operands[1:])):
-        raise DynamicShapeError
-    perform, ids = performer(apply), _ids(operands[0])
+def _select_at_run_time(apply: Apply, x: Node, settings: Sequence[Any]) -> list[Node]:
+    """Integer indices that vary. One that all members share, such as a Scan's counter, is resolved once."""
+    if not isinstance(apply.op, Subtensor | AdvancedSubtensor):
+        raise InexpressibleError
+    slices = [entry for entry in apply.op.idx_list if isinstance(entry, slice)]
+    limits = [settings[slot] for s in slices for slot in (s.start, s.stop, s.step) if slot is not None]
+    indices = nodes_among(settings)
+    if not all(node.is_constant for node in indices if node in limits or node.dtype == bool):
+        raise InexpressibleError
+    perform = Performer(apply, [_ids(x), *settings])
+    [(shape, _)] = output_types(apply, perform, examples(indices))
 
-    def kernel(array: Array, *indices: Array) -> list[Array]:
-        members = range(max(map(len, indices)))
-        settings = (
-            [to_pytensor(v, i[m % len(i), ...]) for v, i in zip(apply.inputs[1:], indices, strict=True)]
-            for m in members
-        )
-        picks = np.stack([np.asarray(perform([ids, *setting])[0]).T for setting in settings])
-        picked = np.take_along_axis(array.reshape(len(array), -1), picks.reshape(len(picks), -1), axis=1)
-        return [picked.reshape(len(picked), *picks.shape[1:])]
+    def kernel(array: Array, *index_arrays: Array) -> list[Array]:
+        ids = perform.for_each_member([(shape, float)], *index_arrays)[0]  # NaN where an index is out of range
+        ids = ids.reshape(len(ids), math.prod(shape))
+        picked = np.take_along_axis(side_by_side([array]), np.nan_to_num(ids).astype(int), axis=1)
+        if x.dtype == float:
+            picked = np.where(np.isnan(ids), np.nan, picked)
+        return [picked.reshape(len(picked), *shape)]
 
-    example = one_at_a_time(apply, operands)[0]
-    return opaque(Call(apply, operands, example.size, calls=10), kernel, [(example.shape, example.dtype)])
+    return opaque(Call(apply, [x, *settings], math.prod(shape), calls=10), kernel, [(shape, x.dtype)])
 
 
 def update(apply: Apply, *operands: Any) -> list[Any]:
     """`set_subtensor` and `inc_subtensor`."""
     x, y, settings = operands[0], operands[1], _settings(apply, list(operands), 2)
-    if settings is None:
+    if settings is None or not (apply.op.set_instead_of_inc or x.dtype == float):
         return one_at_a_time(apply, operands)
     targets = np.asarray(_ids(x)[tuple(unflatten_index_variables(settings, apply.op.idx_list))])
-    index = np.arange(x.size)
     sources = np.broadcast_to(_ids(y), targets.shape)
-    if apply.op.set_instead_of_inc:
-        index[targets] = x.size + sources
-        return [gather([x, cast(y, x.dtype)], index.reshape(x.shape))]
-    return [cast(add(x, scatter(gather([y], sources.T), targets.T, x.shape)), x.dtype)]
+    if not apply.op.set_instead_of_inc and not getattr(apply.op, "ignore_duplicates", False):
+        return [add(x, scatter(gather([y], sources.T), targets.T, x.shape))]
+    if not apply.op.set_instead_of_inc:  # as NumPy's `x[index] += y`, in which a repeated place takes the last sum
+        y = add(gather([x], targets.T), gather([y], sources.T))
+        sources = _ids(y)
+    index = np.arange(x.size)
+    index[targets] = x.size + sources
+    return [gather([x, cast(y, x.dtype)], index.reshape(x.shape))]
 
 
 def _combine(combiner: Callable[[list[Array]], Array], parts: tuple[Node, ...], dtype: str) -> Node:

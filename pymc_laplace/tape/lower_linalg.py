@@ -1,27 +1,25 @@
 """Lowering of matrix algebra. A solve becomes an inverse and a product, which shows that it is linear."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Apply
+from pytensor.graph.op import Op
 from scipy import sparse
 
 from pymc_laplace.arrays import Array
 from pymc_laplace.linalg.dense import DenseFactor
-from pymc_laplace.tape.elementwise import add, cast, multiply
+from pymc_laplace.tape.elementwise import cast, exp, multiply, switch
 from pymc_laplace.tape.moves import element_ids, gather, reshape, sparse_map, swap_last, transpose
 from pymc_laplace.tape.node import Node, constant
-from pymc_laplace.tape.opaque import Call, flip, one_at_a_time, opaque
+from pymc_laplace.tape.opaque import Call, InexpressibleError, flip, one_at_a_time, opaque
 from pymc_laplace.tape.reductions import matmul
+from pymc_laplace.tape.sealed import core_op
 
 _SMALL_MATRIX = 24
-
-
-def core_op(apply: Apply) -> Any:
-    return getattr(apply.op, "core_op", apply.op)
 
 
 def _reverse(x: Node) -> Node:
@@ -49,14 +47,12 @@ def dot(apply: Apply, left: Node, right: Node) -> Node:
 
 def sparse_dot(apply: Apply, left: Any, right: Any) -> Any:
     """A constant sparse matrix times a dense array, on either side."""
-    if isinstance(left, Node) == isinstance(right, Node) or apply.outputs[0].type.__class__.__name__.startswith(
-        "Sparse"
-    ):
-        return one_at_a_time(apply, (left, right))
     if isinstance(left, Node):
         return _reverse(sparse_dot(apply, right.T, _reverse(left)))
+    if left.shape[1] != right.shape[-1]:
+        raise ValueError(f"a matrix product joins axes of lengths {left.shape[1]} and {right.shape[-1]}")
     matrix = sparse.kron(sparse.eye_array(right.size // right.shape[-1]), left, format="csr")
-    return sparse_map(sparse.csr_array(matrix, dtype=float), right, (*right.shape[:-1], left.shape[0]))
+    return sparse_map(sparse.csr_array(matrix, dtype=float), cast(right, float), (*right.shape[:-1], left.shape[0]))
 
 
 def _each(function: Callable[[Array], Array], matrices: Array) -> Array:
@@ -85,9 +81,20 @@ def _invert_triangle(lower: bool, matrices: Array) -> Array:
     return _each(invert, matrices)
 
 
+def _matrix_call(apply: Apply, x: Node) -> Call:
+    if x.shape[0] != x.shape[1]:
+        raise ValueError(f"a matrix of shape {x.shape[1::-1]} is not square")
+    return Call(apply, [cast(x, float)], x.size * (10 + x.shape[0] / 20), calls=10)
+
+
 def _matrix_function(apply: Apply, x: Node, function: Callable[[Array], Array]) -> Node:
-    call = Call(apply, [cast(x, float)], x.size * (10 + x.shape[0] / 20), calls=10)
-    return opaque(call, lambda array: [flip(function(flip(array)))], [(x.shape, float)])[0]
+    return opaque(_matrix_call(apply, x), lambda array: [flip(function(flip(array)))], [(x.shape, float)])[0]
+
+
+@cache
+def _apply_of(function: Callable[..., Any], ndim: int) -> Apply:
+    """A node of PyTensor's from which to take the derivative."""
+    return function(pt.tensor(dtype="float64", shape=(None,) * ndim)).owner
 
 
 def cholesky(apply: Apply, x: Node) -> Node:
@@ -95,48 +102,87 @@ def cholesky(apply: Apply, x: Node) -> Node:
     return _matrix_function(apply, x, partial(_or_nan, factorise))
 
 
-@cache
-def _inverse_apply(ndim: int) -> Apply:
-    return pt.linalg.inv(pt.tensor(dtype="float64", shape=(None,) * ndim)).owner
-
-
 def inverse(apply: Apply, x: Node) -> Node:
-    return _matrix_function(_inverse_apply(x.ndim), x, partial(_or_nan, np.linalg.inv))
+    return _matrix_function(_apply_of(pt.linalg.inv, x.ndim), x, partial(_or_nan, np.linalg.inv))
+
+
+def _triangle(x: Node, lower: bool, offset: int = 0) -> Node:
+    """A mask of the lower or upper triangle, less `offset` diagonals."""
+    columns, rows = np.indices(x.shape[:2])
+    mask = (rows - columns if lower else columns - rows) >= offset
+    return constant(mask.reshape(*x.shape[:2], *(1,) * (x.ndim - 2)))
+
+
+def _transposed(x: Node) -> Node:
+    return transpose(x, (1, 0, *range(2, x.ndim)))
 
 
 def _triangular_inverse(x: Node, lower: bool, unit_diagonal: bool = False) -> Node:
-    size, stack = x.shape[0], (1,) * (x.ndim - 2)
-    mask = np.tri(size, k=-unit_diagonal)
-    triangle = multiply(constant((mask.T if lower else mask).reshape(size, size, *stack)), x)
-    if unit_diagonal:
-        triangle = add(triangle, constant(np.eye(size).reshape(size, size, *stack)))
-    return _matrix_function(_inverse_apply(x.ndim), triangle, partial(_invert_triangle, lower))
+    rest = cast(_triangle(x, lower), float) if unit_diagonal else 0
+    triangle = switch(_triangle(x, lower, unit_diagonal), x, rest)
+    return _matrix_function(_apply_of(pt.linalg.inv, x.ndim), triangle, partial(_invert_triangle, lower))
 
 
-def solve(apply: Apply, matrix: Node, right: Node) -> Node:
-    op = core_op(apply)
-    if type(op).__name__ == "SolveTriangular":
-        factors = [_triangular_inverse(matrix, op.lower, op.unit_diagonal)]
-    elif type(op).__name__ == "CholeskySolve":
-        root = _triangular_inverse(matrix, op.lower)
-        factors = [root, transpose(root, (1, 0, *range(2, root.ndim)))][:: 1 if op.lower else -1]
-    else:
-        factors = [inverse(apply, matrix)]
-    result = reshape(right, (1, *right.shape)) if op.b_ndim == 1 else right
+def _solved(apply: Apply, factors: Sequence[Node], right: Node) -> Node:
+    is_vector = core_op(apply).b_ndim == 1
+    result = reshape(right, (1, *right.shape)) if is_vector else right
     for factor in factors:
         result = product(factor, result)
-    return reshape(result, result.shape[1:]) if op.b_ndim == 1 else result
+    return reshape(result, result.shape[1:]) if is_vector else result
 
 
-def determinant(apply: Apply, x: Node) -> list[Node]:
-    outputs = [(x.shape[2:], float)] * len(apply.outputs)
-    function: Any = np.linalg.slogdet if len(outputs) == 2 else lambda matrices: [np.linalg.det(matrices)]
-    call = Call(apply, [x], x.size * (10 + x.shape[0] / 20), calls=10)
-    return opaque(call, lambda array: [flip(result) for result in function(flip(array))], outputs)
+def solve_triangular(apply: Apply, matrix: Node, right: Node) -> Node:
+    op = core_op(apply)
+    return _solved(apply, [_triangular_inverse(matrix, op.lower, op.unit_diagonal)], right)
 
 
-def convolve(apply: Apply, signal: Node, weights: Node, is_full: Node) -> Node:
+def cholesky_solve(apply: Apply, factor: Node, right: Node) -> Node:
+    root = _triangular_inverse(factor if core_op(apply).lower else _transposed(factor), lower=True)
+    return _solved(apply, [root, _transposed(root)], right)
+
+
+def solve(apply: Apply, matrix: Node, right: Node) -> Any:
+    """PyTensor's rewrites solve a definite system from its lower triangle, whatever the Op's `lower` says."""
+    match core_op(apply).assume_a:
+        case "gen":
+            return _solved(apply, [inverse(apply, matrix)], right)
+        case "pos":
+            root = _triangular_inverse(cholesky(_apply_of(pt.linalg.cholesky, matrix.ndim), matrix), lower=True)
+            return _solved(apply, [root, _transposed(root)], right)
+    return one_at_a_time(apply, [matrix, right])
+
+
+class _LogAbsDet(Op):
+    """PyTensor's own Op for this has no derivative."""
+
+    __props__ = ()
+
+    def make_node(self, x: Any) -> Apply:
+        return Apply(self, [x], [pt.tensor(dtype="float64", shape=x.type.shape[:-2])])
+
+    def perform(self, node: Apply, inputs: list[Array], storage: list[list[Any]]) -> None:
+        storage[0][0] = np.asarray(np.linalg.slogdet(inputs[0]).logabsdet)
+
+    def pullback(self, inputs: list[Any], outputs: list[Any], cotangents: list[Any]) -> list[Any]:
+        return [cotangents[0][..., None, None] * pt.linalg.inv(inputs[0]).mT]
+
+
+def determinant(apply: Apply, x: Node) -> Any:
+    """As sign · exp(log |det|), so that a logarithm of it never leaves the range of floats."""
+
+    def kernel(array: Array) -> list[Array]:
+        sign, log_magnitude = np.linalg.slogdet(flip(array))
+        return [flip(log_magnitude), flip(sign) >= 0]
+
+    call = _matrix_call(_apply_of(_LogAbsDet(), x.ndim), x)
+    log_magnitude, is_positive = opaque(call, kernel, [(x.shape[2:], float), (x.shape[2:], bool)])
+    return multiply(switch(is_positive, 1, -1), exp(log_magnitude))
+
+
+def convolve(apply: Apply, signal: Node, weights: Node, is_full: Node) -> Any:
     """A convolution as sliding windows times the shorter input."""
+    if is_full.uniform is None:
+        raise InexpressibleError
     if signal.shape[0] < weights.shape[0]:
         signal, weights = weights, signal
     lags, ids = weights.shape[0], element_ids(signal.shape)

@@ -3,32 +3,35 @@
 from collections.abc import Callable
 
 import numpy as np
+from pymc.distributions.continuous import BetaClippedRV
+from pymc.distributions.custom import CustomDistRV
 from pytensor.graph.basic import Apply
+from pytensor.tensor.random import basic
 
 from pymc_laplace.arrays import Array
-from pymc_laplace.tape.lower_indexing import DynamicShapeError
 from pymc_laplace.tape.node import Node, operation
-from pymc_laplace.tape.opaque import flip
+from pymc_laplace.tape.opaque import flip, one_at_a_time
 from pymc_laplace.tape.program import examples
 
 # The Ops of these common priors draw through scipy.stats, whose import takes longer than a small fit.
-_NUMPY_SAMPLERS: dict[str, Callable[..., Array]] = {
-    "BernoulliRV": lambda rng, p, size: rng.binomial(1, p, size),
-    "BetaClippedRV": lambda rng, a, b, size: rng.beta(a, b, size),
-    "CauchyRV": lambda rng, loc, scale, size: loc + scale * rng.standard_cauchy(size),
-    "HalfNormalRV": lambda rng, loc, scale, size: loc + scale * np.abs(rng.standard_normal(size)),
-    "InvGammaRV": lambda rng, shape, scale, size: scale / rng.gamma(shape, size=size),
-    "StudentTRV": lambda rng, nu, loc, scale, size: loc + scale * rng.standard_t(nu, size),
+_NUMPY_SAMPLERS: dict[type, Callable[..., Array]] = {
+    basic.BernoulliRV: lambda rng, p, size: rng.binomial(1, p, size),
+    BetaClippedRV: lambda rng, a, b, size: rng.beta(a, b, size),
+    basic.CauchyRV: lambda rng, loc, scale, size: loc + scale * rng.standard_cauchy(size),
+    basic.HalfNormalRV: lambda rng, loc, scale, size: loc + scale * np.abs(rng.standard_normal(size)),
+    basic.InvGammaRV: lambda rng, shape, scale, size: scale / rng.gamma(shape, size=size),
+    basic.StudentTRV: lambda rng, nu, loc, scale, size: loc + scale * rng.standard_t(nu, size),
 }
 
 
 def random_variable(apply: Apply, noise: Node, size: Node | None, *parameters: Node) -> list[Node]:
     op = apply.op
-    if size is not None and not size.is_constant:
-        raise DynamicShapeError
+    is_vectorised = type(op).__module__.startswith(("pytensor.", "pymc.")) and not isinstance(op, CustomDistRV)
+    if not is_vectorised or (size is not None and not size.is_constant):
+        return one_at_a_time(apply, [noise, size, *parameters])
     stacks = [x.shape[ndim:][::-1] for x, ndim in zip(parameters, op.ndims_params, strict=True)]
     stack = np.broadcast_shapes(*stacks) if size is None else tuple(map(int, size.value))
-    sampler = _NUMPY_SAMPLERS.get(type(op).__name__, op.rng_fn)
+    sampler = _NUMPY_SAMPLERS.get(type(op), op.rng_fn)
     dtypes = [variable.dtype for variable in apply.inputs[2:]]
 
     def kernel(generators: Array, *arrays: Array) -> Array:
@@ -37,4 +40,4 @@ def random_variable(apply: Apply, noise: Node, size: Node | None, *parameters: N
 
     shape = kernel(*(value[None] for value in examples([noise, *parameters]))).shape[1:]
     dtype = float if op.dtype.startswith("float") else op.dtype
-    return [noise, operation("random", kernel, (noise, *parameters), shape, dtype, key=apply)]
+    return [noise, operation("random", kernel, (noise, *parameters), shape, dtype, key=object())]

@@ -7,9 +7,11 @@ import numpy as np
 from pytensor.graph.basic import Apply
 
 from pymc_laplace.arrays import Array
-from pymc_laplace.tape.lower_indexing import DynamicShapeError
+from pymc_laplace.errors import LaplaceError
+from pymc_laplace.tape.bounds import interval
+from pymc_laplace.tape.intervals import UNKNOWN
 from pymc_laplace.tape.node import Node, ancestors, dependents, placeholder
-from pymc_laplace.tape.opaque import Call, nodes_among, opaque
+from pymc_laplace.tape.opaque import Call, InexpressibleError, nodes_among, opaque
 from pymc_laplace.tape.program import STEP_COST, Program, examples
 
 type Lower = Callable[[Sequence[Any], dict[Any, Any]], list[Any]]
@@ -20,12 +22,23 @@ type Place = tuple[int, int]
 def scan(lower: Lower, apply: Apply, *operands: Any) -> list[Node]:
     op, info, outer = apply.op, apply.op.info, list(operands)
     generators = op.outer_untraced_sit_sot(outer)
-    if info.as_while or not outer[0].is_constant or any(x.dtype != object for x in generators):
-        raise DynamicShapeError
+    if info.as_while or not (outer[0].uniform or 0) > 0 or any(x.dtype != object for x in generators):
+        raise InexpressibleError
     steps, (reads, stores) = int(outer[0].value), _places(info)
     series = outer[1 : 1 + info.n_seqs + info.n_mit_mot + info.n_mit_sot + info.n_sit_sot]
-    body = _Body(lower, op, [series[k] for k, _ in reads], [*generators, *op.outer_non_seqs(outer)])
+    if any(offset + steps > series[k].shape[-1] for k, offset in reads + stores if k < len(series)):
+        raise InexpressibleError  # PyTensor stores such a series in a ring, or reports that it is too short
+    first = examples(series)
+    inputs = [placeholder(first[k][..., at], interval(series[k]) if k < info.n_seqs else UNKNOWN) for k, at in reads]
+    try:
+        body = _Body(lower, op, inputs, [*generators, *op.outer_non_seqs(outer)])
+    except (ValueError, IndexError, LaplaceError) as error:  # the first step's example is not always a real one
+        raise InexpressibleError from error
     fresh = list(zip(op.inner_nitsot_outs(body.outputs), (int(n.value) for n in op.outer_nitsot(outer)), strict=True))
+    shapes = [(x.shape, x.dtype) for x in series[info.n_seqs :]] + [((*x.shape, n), x.dtype) for x, n in fresh]
+    written = [shapes[k - info.n_seqs][0][:-1] for k, _ in stores]
+    if written != [x.shape for x in body.outputs] or any(length < steps for _, length in fresh):
+        raise InexpressibleError
     positions = [nodes_among(operands).index(x) for x in body.varying]
 
     def kernel(*arrays: Array) -> list[Array]:
@@ -38,7 +51,6 @@ def scan(lower: Lower, apply: Apply, *operands: Any) -> list[Node]:
                 timelines[k][step + offset] = result
         return [_stack(timeline) for timeline in timelines[info.n_seqs :]]
 
-    shapes = [(x.shape, x.dtype) for x in series[info.n_seqs :]] + [((*x.shape, n), x.dtype) for x, n in fresh]
     call = Call(
         apply, operands, steps * (body.step.cost + len(stores)), steps * (3 + int(body.step.overhead / STEP_COST))
     )
@@ -57,10 +69,9 @@ def _places(info: Any) -> tuple[list[Place], list[Place]]:
 class _Body:
     """`prelude` maps the `varying` non-sequences to what `step` reads besides the series."""
 
-    def __init__(self, lower: Lower, op: Any, series: list[Node], fixed: list[Any]) -> None:
+    def __init__(self, lower: Lower, op: Any, inputs: list[Node], fixed: list[Any]) -> None:
         # Stand-ins keep simplifications from reaching behind the loop's own inputs.
-        self.varying = {x: placeholder(*examples([x])) for x in nodes_among(fixed) if not x.is_constant}
-        inputs = [placeholder(np.ones(x.shape[:-1], x.dtype)) for x in series]
+        self.varying = {x: placeholder(examples([x])[0], interval(x)) for x in nodes_among(fixed) if not x.is_constant}
         others = [self.varying.get(x, x) if isinstance(x, Node) else x for x in fixed]
         traced = op.inner_outputs[: len(op.inner_outputs) - op.info.n_untraced_sit_sot]
         self.outputs = lower(traced, dict(zip(op.inner_inputs, [*inputs, *others], strict=True)))
@@ -72,7 +83,7 @@ class _Body:
 def _invariants(outputs: list[Node], inputs: list[Node]) -> list[Node]:
     """The nodes that the loop reads but that do not change from step to step."""
     ordered = ancestors(outputs)
-    changing = dependents(ordered, [*inputs, *(node for node in ordered if node.kind == "random")])
+    changing = dependents(ordered, [*inputs, *(node for node in ordered if object in (arg.dtype for arg in node.args))])
     read = [*(arg for node in ordered if node in changing for arg in node.args), *outputs]
     return [node for node in dict.fromkeys(read) if node not in changing and not node.is_constant]
 

@@ -61,6 +61,8 @@ def broadcast(x: Node, shape: Shape) -> Node:
     x = pad(x.args[0] if x.kind == "broadcast" else x, len(shape))
     if x.shape == shape:
         return x
+    if any(length not in (1, target) for length, target in zip(x.shape, shape, strict=True)):
+        raise ValueError(f"shape {x.shape[::-1]} cannot be broadcast to {shape[::-1]}")
     return operation("broadcast", lambda array: np.broadcast_to(array, (len(array), *shape)), (x,), shape, x.dtype)
 
 
@@ -96,7 +98,7 @@ def _gather(index: Array | slice, shape: Shape, *arrays: Array) -> Array:
 def side_by_side(arrays: Sequence[Array]) -> Array:
     """Batched arrays, flattened and joined."""
     batch = max(map(len, arrays))
-    flat = [array.reshape(len(array), -1) for array in arrays]
+    flat = [array.reshape(len(array), math.prod(array.shape[1:])) for array in arrays]
     if len(flat) == 1:
         return flat[0]
     return np.concatenate([part if len(part) == batch else part.repeat(batch, 0) for part in flat], axis=1)

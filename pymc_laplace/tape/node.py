@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from pymc_laplace.arrays import Array, Shape
+from pymc_laplace.tape.intervals import FINITE, Interval
 
 _serials = itertools.count()
 
@@ -32,6 +33,8 @@ class Node:
         self.is_constant = kind == "constant"
         self.serial = next(_serials)
         self.users: dict[Hashable, weakref.ref[Node]] = {}
+        self.facts: dict[Hashable, Any] = {}
+        """What has been proved of the node, kept so that it is proved once."""
 
     @property
     def value(self) -> Array:
@@ -55,7 +58,7 @@ class Node:
 
     @cached_property
     def key(self) -> Hashable:
-        return (self.uniform, self.shape, self.dtype.kind) if self.uniform is not None else self.serial
+        return (self.uniform, self.shape, self.dtype) if self.uniform is not None else self.serial
 
 
 def is_elementwise(node: Node) -> bool:
@@ -78,9 +81,11 @@ def full(shape: Shape, value: float) -> Node:
     return constant(np.full(shape, value) if math.prod(shape) == 1 else np.broadcast_to(value, shape))
 
 
-def placeholder(example: Array) -> Node:
+def placeholder(example: Array, within: Interval = FINITE) -> Node:
     """An input. Opaque Ops are run once on `example` to learn their output shapes."""
-    return Node("input", example.shape, example.dtype, data=example[None])
+    node = Node("input", example.shape, example.dtype, data=example[None])
+    node.facts[Interval] = within
+    return node
 
 
 def operation(

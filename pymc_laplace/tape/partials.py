@@ -10,15 +10,16 @@ from pytensor.gradient import NullTypeGradError
 from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import toposort
 from pytensor.graph.utils import MethodNotDefined
-from pytensor.scalar.loop import ScalarLoop
 from pytensor.tensor.elemwise import Elemwise
 
 from pymc_laplace.tape.elementwise import add, apply, cast, multiply, subtract, switch
+from pymc_laplace.tape.kernels import KERNELS
 from pymc_laplace.tape.node import Node, constant
 from pymc_laplace.tape.reductions import frozen
 
 NO_DERIVATIVE = (NullTypeGradError, NotImplementedError, MethodNotDefined)
 LINEAR = {"Add": (1.0, 1.0), "Sub": (1.0, -1.0), "Neg": (-1.0,)}
+_APPLICABLE = {*KERNELS, ps.Second, ps.Identity, ps.Cast}
 _STENCIL = {-2: 1 / 12, -1: -8 / 12, 1: 8 / 12, 2: -1 / 12}
 _RELATIVE_STEP = 5e-4
 
@@ -76,7 +77,7 @@ def _rule(op: Any, arity: int, slots: tuple[int, ...]) -> tuple[list[Any], list[
     except NO_DERIVATIVE:
         return None
     steps = list(toposort([output]))
-    plain = all(isinstance(step.op, Elemwise) and not isinstance(step.op.scalar_op, ScalarLoop) for step in steps)
+    plain = all(isinstance(step.op, Elemwise) and type(step.op.scalar_op) in _APPLICABLE for step in steps)
     return (inputs, steps, output) if plain else None
 
 

@@ -15,6 +15,7 @@ MOST_ELEMENTS = 2**21
 STEP_COST = 1_000
 """One NumPy call costs about as much as this many elements."""
 _LONG_CALL, _SERIAL_PRODUCT = 1e5, 5e5
+_EXACT = ("Switch", "Neg", "Abs", "Sign", "Maximum", "Minimum", "Floor", "Ceil", "Trunc", "RoundHalfToEven")
 _SLOW = {"Exp": 2, "Log": 2, "Log1p": 3, "Sigmoid": 4, "Softplus": 5, "Pow": 8, "Erfcx": 15, "GammaLn": 20, "Psi": 20}
 
 
@@ -75,6 +76,18 @@ class Program:
         values: list[Any] = [*arrays, *self._stored]
         for kernel, args, slot, dead in self._steps:
             values[slot] = kernel(*[values[arg] for arg in args])
+            for arg in dead:
+                values[arg] = None
+        return [values[slot] for slot in self._outputs]
+
+    def disturbed(self, arrays: Sequence[Array], sizes: Array) -> list[Array]:
+        """With a random relative error in every elementwise result. Its size for each member is in `sizes`."""
+        values: list[Any] = [*arrays, *self._stored]
+        factors = 1 + sizes * np.random.default_rng(0).uniform(-1, 1, (len(self._nodes), len(sizes)))
+        for node, factor, (kernel, args, slot, dead) in zip(self._nodes, factors, self._steps, strict=True):
+            values[slot] = kernel(*[values[arg] for arg in args])
+            if is_elementwise(node) and node.dtype == float and node.kind not in _EXACT:
+                values[slot] *= factor.reshape(-1, *(1,) * node.ndim)
             for arg in dead:
                 values[arg] = None
         return [values[slot] for slot in self._outputs]

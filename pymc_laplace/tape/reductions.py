@@ -8,7 +8,7 @@ import pytensor.scalar as ps
 from scipy import sparse
 
 from pymc_laplace.arrays import Array, Shape
-from pymc_laplace.tape.bounds import bounds, softmax_axes
+from pymc_laplace.tape.bounds import bounds, interval, softmax_axes
 from pymc_laplace.tape.elementwise import add, apply, cast, exp, log, multiply, negate, subtract, switch
 from pymc_laplace.tape.moves import broadcast, pad, reduce_axes, reshape, sparse_map, swap_last
 from pymc_laplace.tape.node import Node, full, operation
@@ -24,7 +24,7 @@ def sum_axes(x: Node, axes: Sequence[int]) -> Node:
     if x.kind == "broadcast":
         repeats = math.prod(x.shape[axis] for axis in axes if x.args[0].shape[axis] == 1)
         return broadcast(multiply(repeats, sum_axes(x.args[0], axes)), shape)
-    if axes and softmax_axes(x) == tuple(sorted(axes)):
+    if axes and softmax_axes(x) == tuple(sorted(axes)) and interval(x).is_finite:
         return full(shape, 1.0)
     if x.kind == "Neg":
         return negate(sum_axes(x.args[0], axes))
@@ -50,14 +50,20 @@ def frozen(x: Node) -> Node:
 
 
 def maximum(x: Node, axes: Sequence[int]) -> Node:
-    """As the mean of the largest elements, which makes it differentiable."""
+    """The largest element, plus a zero that shares its derivative among those that tie."""
     x = cast(x, float)
     peak = reduce_axes("peak", np.maximum.reduce, x, axes, float)
+    if peak is x or x.is_constant:
+        return peak
     is_largest = apply(ps.eq, x, peak)
-    return apply(ps.true_div, sum_axes(switch(is_largest, x, 0), axes), sum_axes(is_largest, axes))
+    ties = apply(ps.maximum, sum_axes(is_largest, axes), 1)
+    zero = apply(ps.true_div, sum_axes(switch(is_largest, subtract(x, peak), 0), axes), ties)
+    return switch(apply(ps.isinf, peak), peak, add(peak, zero))
 
 
 def log_sum_exp(x: Node, axes: Sequence[int]) -> Node:
+    if not x.size:
+        return log(sum_axes(x, axes))
     peak = frozen(reduce_axes("peak", np.maximum.reduce, x, axes, float))
     return add(peak, log(sum_axes(exp(subtract(x, peak)), axes)))
 

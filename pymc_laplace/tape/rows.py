@@ -7,8 +7,10 @@ import numpy as np
 import pytensor.scalar as ps
 
 from pymc_laplace.arrays import Array
+from pymc_laplace.tape.bounds import interval
+from pymc_laplace.tape.checks import all_of, constraints
 from pymc_laplace.tape.degree import degree_of
-from pymc_laplace.tape.elementwise import add, apply, cast, is_check, multiply, negate, switch
+from pymc_laplace.tape.elementwise import PARAMETER_CHECK, add, apply, cast, is_check, multiply, negate, switch
 from pymc_laplace.tape.moves import (
     MOVES,
     SHORT_AXIS,
@@ -68,8 +70,8 @@ class Rows:
 
     def _expand(self, node: Node, index: Array) -> Node:
         is_wrapper = (is_elementwise(node) or node.kind in MOVES) and sum(arg in self.degrees for arg in node.args) == 1
-        if is_check(node):
-            return self._at(node.args[1], _broadcast_index(node, node.args[1], index))
+        if is_check(node) and node.args[0] in self.degrees:
+            return self._checked(node, index)
         if self.degrees[node] == 1 and not is_wrapper:
             return self._predictor(node, index)
         if is_elementwise(node):
@@ -84,6 +86,14 @@ class Rows:
             parts = [self._at(node.args[0], _follow(origin, index)) for origin in ids]
             return add(*parts) if node.kind == "sum" else apply(ps.maximum, *parts)
         raise NotRowwiseError
+
+    def _checked(self, check: Node, index: Array) -> Node:
+        """A check fails for all rows at once, so one that constrains the inputs couples the rows."""
+        conditions, inside = constraints(check), check.args[1]
+        if any(condition in self.degrees for condition in conditions):
+            raise NotRowwiseError
+        rows = self._at(inside, _broadcast_index(check, inside, index))
+        return switch(all_of(conditions), rows, reshape(check.args[2], ()))
 
     def _move(self, node: Node, index: Array) -> Node:
         result = None
@@ -101,7 +111,8 @@ class Rows:
                 return known.stand_in
         if len(self.predictors) == MOST_PREDICTORS:
             raise NotRowwiseError
-        self.predictors.append(Predictor(source, index, placeholder(np.broadcast_to(0.0, index.shape))))
+        stand_in = placeholder(np.broadcast_to(0.0, index.shape), interval(source, if_defined=True))
+        self.predictors.append(Predictor(source, index, stand_in))
         return self.predictors[-1].stand_in
 
 
@@ -117,11 +128,34 @@ def _broadcast_index(node: Node, arg: Node, index: Array) -> Array:
 
 def summands(term: Node, degrees: dict[Node, int]) -> Iterator[Node]:
     """Arrays whose elements add up to the term's, with sums over rows undone. `degrees` gains the new nodes."""
-    for part in _summands(term, degrees):
-        for node in ancestors([part], degrees):
-            if node not in degrees and any(arg in degrees for arg in node.args):
-                degrees[node] = degree_of(node, degrees)
-        yield part
+    return (_with_degrees(part, degrees) for part in _summands(term, degrees))
+
+
+def _with_degrees(part: Node, degrees: dict[Node, int]) -> Node:
+    for node in ancestors([part], degrees):
+        if node not in degrees and any(arg in degrees for arg in node.args):
+            degrees[node] = degree_of(node, degrees)
+    return part
+
+
+def _outermost_check(term: Node, degrees: dict[Node, int]) -> Node | None:
+    """The term as a check of its whole self. PyMC adds a transform's Jacobian to the checked density."""
+    if term.kind == "Add" and is_check(term.args[0]) and term.args[0].args[0] in degrees:
+        condition, inside, failure = term.args[0].args
+        term = apply(PARAMETER_CHECK, condition, add(inside, term.args[1]), failure)
+    return term if is_check(term) and term.args[0].size == 1 else None
+
+
+def _unchecked(check: Node, degrees: dict[Node, int]) -> Iterator[Node]:
+    """In a sum, one impossible element is as good as all. So each constraint on the inputs can act row by row."""
+    inside, failure = check.args[1], reshape(check.args[2], ())
+    conditions = constraints(check) if check.args[0] in degrees else [check.args[0]]
+    for condition in conditions:
+        if condition in degrees and condition.shape == inside.shape:
+            inside = switch(condition, inside, failure)
+        else:
+            yield switch(condition, 0, failure)
+    yield inside
 
 
 def _summands(term: Node, degrees: dict[Node, int]) -> Iterator[Node]:
@@ -130,8 +164,9 @@ def _summands(term: Node, degrees: dict[Node, int]) -> Iterator[Node]:
         yield term
     elif term.kind == "reshape" or (term.kind == "sum" and term.size == 1):
         yield from summands(args[0], degrees)
-    elif is_check(term) and args[1].size == term.size:
-        yield from summands(args[1], degrees)
+    elif check := _outermost_check(term, degrees):
+        for part in _unchecked(check, degrees):
+            yield from summands(_with_degrees(part, degrees), degrees)
     elif term.size == 1 and term.kind in ("Add", "Sub", "Neg"):
         for slot, arg in enumerate(args):
             is_negated = term.kind == "Neg" or (term.kind == "Sub" and slot == 1)
