@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from pymc_laplace.arrays import Array, Shape
-from pymc_laplace.tape.elementwise import add, multiply
+from pymc_laplace.tape.elementwise import add, chain
 from pymc_laplace.tape.moves import broadcast, element_ids, fingerprint, pad, reshape, transpose
 from pymc_laplace.tape.node import Node, constant, operation
 
@@ -46,7 +46,7 @@ class Block:
         return self.cols.size == self.width
 
     def scaled(self, scale: Node) -> "Block":
-        return Block(slim(multiply(self.values, pad(scale, self.values.ndim))), self.cols)
+        return Block(slim(chain(self.values, pad(scale, self.values.ndim))), self.cols)
 
     def moved(self, source: Shape, origin: Array) -> "Block":
         """The block of an array that takes its elements from `origin`."""

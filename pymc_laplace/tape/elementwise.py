@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pytensor.scalar as ps
 
-from pymc_laplace.tape.bounds import decide
+from pymc_laplace.tape.bounds import decide, interval
 from pymc_laplace.tape.kernels import IntegerOp, kernel_of
 from pymc_laplace.tape.moves import MOVES, broadcast, gather, origins, pad
 from pymc_laplace.tape.node import Node, compact, constant, is_elementwise, operation
@@ -85,6 +85,14 @@ def subtract(left: Operand, right: Operand) -> Node:
 
 def multiply(*factors: Operand) -> Node:
     return apply(ps.mul, *factors)
+
+
+def chain(left: Node, right: Node) -> Node:
+    """A product by the chain rule. Between constants zero wins at once, as it does in an absorbing `Program`."""
+    product = multiply(left, right)
+    if product.is_constant and np.isnan(compact(product.data)).any():
+        return switch(apply(ps.or_, apply(ps.eq, left, 0), apply(ps.eq, right, 0)), 0, product)
+    return product
 
 
 def negate(x: Operand) -> Node:
@@ -177,7 +185,8 @@ def _multiply(left: Node, right: Node) -> Node | None:
     if left.is_constant and right.kind == "Neg":
         return multiply(negate(left), right.args[0])
     if left.is_constant and right.kind == "Mul" and right.args[0].is_constant:
-        return multiply(multiply(left, right.args[0]), right.args[1])
+        factor = multiply(left, right.args[0])
+        return multiply(factor, right.args[1]) if interval(factor).is_finite else None
     return apply(ps.sqr, left) if left is right else None
 
 

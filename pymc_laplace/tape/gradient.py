@@ -9,7 +9,7 @@ import numpy as np
 from pytensor.gradient import pullback
 from pytensor.graph.basic import Apply, Constant
 
-from pymc_laplace.tape.elementwise import add, multiply
+from pymc_laplace.tape.elementwise import add, chain
 from pymc_laplace.tape.lower import lower_or_seal
 from pymc_laplace.tape.moves import broadcast, origins, reshape, scatter, sparse_map, transpose
 from pymc_laplace.tape.node import Node, ancestors, dependents, full, is_elementwise
@@ -58,7 +58,7 @@ def _through(node: Node, adjoint: Node, active: set[Node]) -> Iterator[tuple[Nod
         if arg not in active:
             continue
         if is_elementwise(node):
-            yield arg, sum_to(multiply(adjoint, partial(node, slot)), arg.shape)
+            yield arg, sum_to(chain(adjoint, partial(node, slot)), arg.shape)
         elif node.kind == "gather":
             yield arg, scatter(adjoint, destinations[slot], arg.shape)
         elif node.kind == "matmul":

@@ -15,7 +15,7 @@ import numpy as np
 from pymc_laplace.arrays import Array, Shape
 from pymc_laplace.linalg.gram import Gram
 from pymc_laplace.tape.blocks import Block, consolidated
-from pymc_laplace.tape.elementwise import add, multiply
+from pymc_laplace.tape.elementwise import add, chain
 from pymc_laplace.tape.gradient import adjoints
 from pymc_laplace.tape.moves import broadcast, reshape
 from pymc_laplace.tape.node import Node, ancestors, dependents, is_elementwise, operation
@@ -47,7 +47,7 @@ def structured_entries(output: Node, inputs: Sequence[Node], tangents: Tangents)
         for left, right, weight in _curvatures(node, adjoint, tangents):
             for (a, scale_a), (b, scale_b) in itertools.product(left.items(), right.items()):
                 if rank.setdefault(a, len(rank)) <= rank.setdefault(b, len(rank)):
-                    weights[a, b, weight.shape].append(multiply(weight, multiply(scale_a, scale_b)))
+                    weights[a, b, weight.shape].append(chain(weight, chain(scale_a, scale_b)))
     return [entries for (a, b, shape), parts in weights.items() for entries in _products(a, b, add(*parts), shape)]
 
 
@@ -57,7 +57,7 @@ def _curvatures(node: Node, adjoint: Node, tangents: Tangents) -> Iterator[tuple
         return
     if is_elementwise(node):
         for i, j in itertools.product(slots, repeat=2):
-            weight = multiply(adjoint, partial(node, min(i, j), max(i, j)))
+            weight = chain(adjoint, partial(node, min(i, j), max(i, j)))
             if weight.uniform != 0:
                 yield tangents[node.args[i]], tangents[node.args[j]], weight
     elif node.kind == "matmul" and len(slots) == 2:

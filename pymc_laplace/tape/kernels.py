@@ -41,6 +41,15 @@ def switch(condition: Array, chosen: Array, otherwise: Array) -> Array:
     return np.where(condition, chosen, otherwise)
 
 
+def absorbing_multiply(left: Array, right: Array) -> Array:
+    """A product in which zero wins over NaN and infinity, as a branch that was not taken requires."""
+    product = left * right
+    invalid = np.isnan(product)
+    if invalid.any():
+        product[invalid & ((left == 0) | (right == 0))] = 0
+    return product
+
+
 @dataclass(frozen=True)
 class IntegerOp:
     """A scalar Op in the integer or boolean arithmetic of `dtype`."""

@@ -1,6 +1,8 @@
 """Lowering of `Scan`: one Python loop over time serves the whole batch."""
 
+import copy
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,9 @@ from pymc_laplace.tape.program import STEP_COST, Program, examples
 type Lower = Callable[[Sequence[Any], dict[Any, Any]], list[Any]]
 type Place = tuple[int, int]
 """Which of a Scan's series an inner variable belongs to, and its offset from the step."""
+
+_CALLS_A_STEP = 3
+"""The loop's own work in one step, in NumPy calls."""
 
 
 def scan(lower: Lower, apply: Apply, *operands: Any) -> list[Node]:
@@ -41,20 +46,19 @@ def scan(lower: Lower, apply: Apply, *operands: Any) -> list[Node]:
         raise InexpressibleError
     positions = [nodes_among(operands).index(x) for x in body.varying]
 
-    def kernel(*arrays: Array) -> list[Array]:
+    def loop(step: Callable[[list[Array]], list[Array]], *arrays: Array) -> list[Array]:
         timelines = [list(np.moveaxis(array, -1, 0)) for array in arrays[1 : 1 + len(series)]]
         timelines += [[np.zeros((1, *x.shape), x.dtype)] * length for x, length in fresh]
         shared = body.prelude.run([arrays[position] for position in positions])
-        for step in range(steps):
-            results = body.step.run([timelines[k][step + offset] for k, offset in reads] + shared)
+        for time in range(steps):
+            results = step([timelines[k][time + offset] for k, offset in reads] + shared)
             for (k, offset), result in zip(stores, results, strict=True):
-                timelines[k][step + offset] = result
+                timelines[k][time + offset] = result
         return [_stack(timeline) for timeline in timelines[info.n_seqs :]]
 
-    call = Call(
-        apply, operands, steps * (body.step.cost + len(stores)), steps * (3 + int(body.step.overhead / STEP_COST))
-    )
-    return opaque(call, kernel, shapes) + generators
+    cost, calls = steps * (body.step.cost + len(stores)), steps * (_CALLS_A_STEP + int(body.step.overhead / STEP_COST))
+    call = Call(apply, operands, cost, calls, absorbing=partial(loop, body.absorbing_step.run))
+    return opaque(call, partial(loop, body.step.run), shapes) + generators
 
 
 def _places(info: Any) -> tuple[list[Place], list[Place]]:
@@ -78,6 +82,8 @@ class _Body:
         invariant = _invariants(self.outputs, inputs)
         self.prelude = Program(list(self.varying.values()), invariant)
         self.step = Program([*inputs, *invariant], self.outputs)
+        self.absorbing_step = copy.copy(self.step)
+        self.absorbing_step.absorb()
 
 
 def _invariants(outputs: list[Node], inputs: list[Node]) -> list[Node]:

@@ -40,6 +40,8 @@ class Call:
     operands: Operands
     cost: float
     calls: int = 1
+    absorbing: Callable[..., Sequence[Array]] | None = None
+    """A form of the kernel in whose products zero wins over NaN and infinity."""
 
 
 def flip(array: Array) -> Array:

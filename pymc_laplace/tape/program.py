@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from pymc_laplace.arrays import Array
+from pymc_laplace.tape.kernels import absorbing_multiply
 from pymc_laplace.tape.node import Node, ancestors, compact, dependents, is_elementwise
 
 CACHED_ELEMENTS = 2**16
@@ -17,15 +18,6 @@ STEP_COST = 1_000
 _LONG_CALL, _SERIAL_PRODUCT = 1e5, 5e5
 _EXACT = ("Switch", "Neg", "Abs", "Sign", "Maximum", "Minimum", "Floor", "Ceil", "Trunc", "RoundHalfToEven")
 _SLOW = {"Exp": 2, "Log": 2, "Log1p": 3, "Sigmoid": 4, "Softplus": 5, "Pow": 8, "Erfcx": 15, "GammaLn": 20, "Psi": 20}
-
-
-def absorbing_multiply(left: Array, right: Array) -> Array:
-    """A product in which zero wins over NaN and infinity, as a branch that was not taken requires."""
-    product = left * right
-    invalid = np.isnan(product)
-    if invalid.any():
-        product[invalid & ((left == 0) | (right == 0))] = 0
-    return product
 
 
 class Program:
@@ -57,7 +49,8 @@ class Program:
 
     def absorb(self) -> None:
         """Switch to `absorbing_multiply`, which is slower."""
-        self._steps = [(absorbing_multiply if step[0] is np.multiply else step[0], *step[1:]) for step in self._steps]
+        pairs = zip(self._nodes, self._steps, strict=True)
+        self._steps = [(_absorbing_kernel(node), *step[1:]) for node, step in pairs]
         self.is_absorbing = True
 
     def __call__(self, *arrays: Any) -> list[Array]:
@@ -127,6 +120,12 @@ def examples(nodes: Sequence[Node]) -> list[Array]:
     """The nodes' values, without a batch axis, when each input has its example value."""
     inputs = [node for node in ancestors(nodes) if node.kind == "input"]
     return [array[0, ...] for array in Program(inputs, nodes)(*(node.data for node in inputs))]
+
+
+def _absorbing_kernel(node: Node) -> Any:
+    if node.kind == "opaque":
+        return node.data.absorbing or node.kernel
+    return absorbing_multiply if node.kernel is np.multiply else node.kernel
 
 
 def _elements(node: Node) -> float:

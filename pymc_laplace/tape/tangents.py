@@ -7,7 +7,7 @@ import numpy as np
 
 from pymc_laplace.arrays import Array, Shape
 from pymc_laplace.tape.blocks import Block, compact_origin, merged, realign, slim
-from pymc_laplace.tape.elementwise import add, multiply
+from pymc_laplace.tape.elementwise import add, chain, multiply
 from pymc_laplace.tape.moves import (
     MOVES,
     broadcast,
@@ -102,7 +102,7 @@ class Tangents:
 
     def _elementwise(self, node: Node) -> Tangent:
         scaled = [
-            (bundle, multiply(scale, partial(node, slot)))
+            (bundle, chain(scale, partial(node, slot)))
             for slot, arg in enumerate(node.args)
             for bundle, scale in self._known[arg].items()
         ]
@@ -132,7 +132,7 @@ class Tangents:
             tangent = _unscaled(_flatten(tangent))
         for bundle, scale in tangent.items():
             index = compact_origin(pad(scale, source.ndim).shape, source.shape, origin)
-            moved_scale = multiply(gather([scale], index), constant(origin >= 0))
+            moved_scale = chain(gather([scale], index), constant(origin >= 0))
             yield tuple(block.moved(source.shape, origin) for block in bundle), _narrowed(moved_scale)
 
 
