@@ -21,7 +21,7 @@ from pymc_laplace.methods.nested import nested_fit
 from pymc_laplace.methods.outer import Peak, find_peak
 from pymc_laplace.methods.target import Fit, Request, Section, Unsuited
 from pymc_laplace.options import Options
-from pymc_laplace.tape.gradient import NoDerivativeError
+from pymc_laplace.tape import NoDerivativeError
 
 
 def integrate_out(

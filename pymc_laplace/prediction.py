@@ -16,7 +16,8 @@ from pymc_laplace.density.graphs import ModelGraphs
 from pymc_laplace.density.predictive import Quantity, quantity
 from pymc_laplace.fingerprint import require_same_model
 from pymc_laplace.options import names_among, require_choice, resolve_model
-from pymc_laplace.tape.bounds import bounds
+from pymc_laplace.tape import bounds
+from pymc_laplace.tape import primitives as prim
 
 PredictionMethod = Literal["auto", "quadrature", "probit", "draws"]
 
@@ -99,7 +100,7 @@ def _choose(found: Quantity, name: str, method: str, tails: Array) -> tuple[str,
         if method in ("auto", "draws"):
             return by_draws
         raise ValueError(f'`method={method!r}` needs `{name}` to be a function of one linear predictor. Use "draws".')
-    if method == "probit" and not (found.output.kind == "Sigmoid" and found.output.args[0] is predictor.output):
+    if method == "probit" and not (found.output.primitive is prim.SIGMOID and found.output.args[0] is predictor.output):
         raise ValueError(f'`method="probit"` needs `{name}` to be a logistic function. Use "quadrature".')
     moments = summaries.Moments(predictor)
     quadrature = partial(summaries.by_quadrature, found.output, moments, tails, method == "probit")

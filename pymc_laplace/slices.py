@@ -14,8 +14,7 @@ from pymc_laplace.density.labels import parameter_labels
 from pymc_laplace.density.space import Function, Space, Variable
 from pymc_laplace.errors import quoted
 from pymc_laplace.fingerprint import laplace_group
-from pymc_laplace.tape.node import placeholder
-from pymc_laplace.tape.opaque import flip
+from pymc_laplace.tape import flip, placeholder
 
 STEPS = np.linspace(-3, 3, 61)
 """Distances along a line, in sds. The Gaussian's log density falls by half their square."""

@@ -8,11 +8,8 @@ from scipy import special
 
 from pymc_laplace.arrays import Array, blocks
 from pymc_laplace.density.predictive import Quantity
-from pymc_laplace.tape.elementwise import apply
-from pymc_laplace.tape.moves import broadcast, side_by_side
-from pymc_laplace.tape.node import Node, placeholder
-from pymc_laplace.tape.program import Program
-from pymc_laplace.tape.slicing import RowSlicer
+from pymc_laplace.tape import Node, Program, RowSlicer, apply, broadcast, placeholder, side_by_side
+from pymc_laplace.tape import primitives as prim
 
 type Rows = Array | slice
 type Summariser = Callable[[Rows], Array]
@@ -92,7 +89,7 @@ def _rebuilt(node: Node, predictor: Node, stand_in: Node, slicer: RowSlicer) -> 
     if node is predictor or node.is_constant:
         return stand_in if node is predictor else slicer(node)
     args = [_rebuilt(arg, predictor, stand_in, slicer) for arg in node.args]
-    return broadcast(args[0], slicer(node).shape) if node.kind == "broadcast" else apply(node.data, *args)
+    return broadcast(args[0], slicer(node).shape) if node.primitive is prim.BROADCAST else apply(node.data, *args)
 
 
 def _interval(values: Array, weights: Array, ends: Array, tails: Array) -> Array:

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -20,12 +20,16 @@ from pymc_laplace.density.graphs import ModelGraphs
 from pymc_laplace.density.hessian import sum_of
 from pymc_laplace.density.space import Function, Space, Variable, flatten
 from pymc_laplace.errors import LaplaceError, quoted
-from pymc_laplace.tape.audit import Auditor, log_densities_agree, values_agree
-from pymc_laplace.tape.failures import OpError
-from pymc_laplace.tape.lower import lower, lower_or_seal, seal
-from pymc_laplace.tape.node import Node, ancestors, dependents, placeholder
-from pymc_laplace.tape.opaque import InexpressibleError
-from pymc_laplace.tape.program import Program
+from pymc_laplace.tape import (
+    InexpressibleError,
+    Node,
+    OpError,
+    Program,
+    Translator,
+    ancestors,
+    dependents,
+    placeholder,
+)
 
 
 class BoundModel:
@@ -34,7 +38,7 @@ class BoundModel:
         self.graphs, self.model = graphs, graphs.model
         self.noise = placeholder(np.array(np.random.default_rng(0)))
         self._known: dict[Any, Any] = dict(known or {})
-        self._auditor = Auditor(self._known, self.noise, graphs.sealed)
+        self._translator = Translator(self._known, self.noise, graphs.sealed)
         self.left_to_pytensor: frozenset[Any] = frozenset()
         """The factors, and the names of the outputs, whose tape was found to differ from PyTensor."""
         self._variants = {self.left_to_pytensor: self}
@@ -67,17 +71,17 @@ class BoundModel:
 
     def lower(self, graph: Any, name: str) -> Node:
         with _blaming(name):
-            return lower_or_seal(graph, self._known, self.noise)
+            return self._translator.lowered(graph)
 
     def _sealed(self, graph: Any, name: str) -> Node:
         with _blaming(name):
-            return seal([graph], self._known, self.noise, self.graphs.sealed)[0]
+            return self._translator.sealed(graph)
 
     def _term(self, factor: Any) -> Node:
-        if factor not in self.left_to_pytensor:
-            with _blaming(factor.name), suppress(InexpressibleError):
-                return lower([self.graphs.terms[factor], self.graphs.fixed_terms[factor]], self._known, self.noise)[0]
-        return self._sealed(self.graphs.fixed_terms[factor], factor.name)
+        if factor in self.left_to_pytensor:
+            return self._sealed(self.graphs.fixed_terms[factor], factor.name)
+        with _blaming(factor.name):
+            return self._translator.term(self.graphs.terms[factor], self.graphs.fixed_terms[factor])
 
     def corrected(self, points: Array, outlying: Array | None = None) -> "BoundModel":
         """This model, or one that leaves to PyTensor the terms whose tape differs from it at `points`.
@@ -87,7 +91,7 @@ class BoundModel:
         factors = {self.graphs.fixed_terms[x]: x for x in self.terms if x not in self.left_to_pytensor}
         outlying = points[:0] if outlying is None else outlying
         arrays = dict(zip(self.space.nodes, self.space.split(np.vstack([points, outlying])), strict=True))
-        misread = self._auditor.misread(list(factors), arrays, log_densities_agree, len(outlying))
+        misread = self._translator.misread_terms(list(factors), arrays, len(outlying))
         return self._leaving(factors[graph] for graph in misread)
 
     def with_corrected_outputs(self, names: Sequence[str], space: Space, points: Array) -> "BoundModel":
@@ -95,7 +99,7 @@ class BoundModel:
         graphs = dict(zip(names, self.graphs.outputs(names), strict=True))
         graphs = {name: graph for name, graph in graphs.items() if name not in self.left_to_pytensor}
         arrays = dict(zip(space.nodes, space.split(points), strict=True))
-        misread = set(self._auditor.misread(list(dict.fromkeys(graphs.values())), arrays, values_agree))
+        misread = set(self._translator.misread_values(list(dict.fromkeys(graphs.values())), arrays))
         return self._leaving(name for name, graph in graphs.items() if graph in misread)
 
     def _leaving(self, misread: Iterable[Any]) -> "BoundModel":
@@ -111,7 +115,7 @@ class BoundModel:
     def is_inside_the_core(self) -> bool:
         """Whether the log density uses only exhaustively tested rules, none of which can raise."""
         graphs = (self.graphs.fixed_terms[factor] for factor in self.terms)
-        return all(map(self._auditor.is_inside_the_core, graphs))
+        return all(map(self._translator.is_inside_the_core, graphs))
 
     def behind(self, names: Sequence[str]) -> Space:
         """The variables that the named outputs read."""

@@ -11,9 +11,7 @@ from pytensor.graph.basic import Constant
 from scipy import sparse
 
 from pymc_laplace.arrays import Array
-from pymc_laplace.tape.node import compact
-from pymc_laplace.tape.opaque import is_generator
-from pymc_laplace.tape.sealed import variables_of
+from pymc_laplace.tape import compact, is_generator, variables_of
 
 
 class ModelData:

@@ -11,11 +11,8 @@ from pymc_laplace.density.hessian import Hessian, dense_places, partition, sum_o
 from pymc_laplace.density.space import Function, Space
 from pymc_laplace.linalg.base import Precision
 from pymc_laplace.linalg.layout import Layout, choose_layout
-from pymc_laplace.tape.convexity import is_concave
-from pymc_laplace.tape.elementwise import is_check, multiply
-from pymc_laplace.tape.gradient import NoDerivativeError, gradient
-from pymc_laplace.tape.node import Node, ancestors
-from pymc_laplace.tape.slicing import RowSlicer
+from pymc_laplace.tape import Node, NoDerivativeError, RowSlicer, ancestors, gradient, is_check, is_concave, multiply
+from pymc_laplace.tape import primitives as prim
 
 _FEWEST_ROWS, _ROWS_PER_PARAMETER = 2_000, 60
 
@@ -75,7 +72,7 @@ class Density:
     @cached_property
     def has_mixture(self) -> bool:
         """Whether rows of data pass through a log-sum-exp."""
-        return any(node.kind == "frozen" and node.size > 2 for node in ancestors([self._total]))
+        return any(node.primitive is prim.FROZEN and node.size > 2 for node in ancestors([self._total]))
 
     def sketch(self, rng: np.random.Generator) -> "Density | None":
         """On tall data, the density from a sample of the rows, scaled up; None where that would save little."""

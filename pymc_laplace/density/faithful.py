@@ -11,8 +11,7 @@ from pymc_laplace.density.density import Density, impossible_if_nan
 from pymc_laplace.density.hessian import sum_of
 from pymc_laplace.density.space import Space
 from pymc_laplace.errors import LaplaceError
-from pymc_laplace.tape import failures
-from pymc_laplace.tape.program import Program
+from pymc_laplace.tape import OpError, Program, watching
 
 _AUDIT_WORK, _FEWEST_AUDITED, MOST_AUDITED = 3e6, 2, 16
 """Draws are audited up to this many elementwise operations, a few milliseconds, and within these counts."""
@@ -35,10 +34,10 @@ def fit_faithfully[T](
 ) -> tuple[BoundModel, T]:
     """`run` gives a result and its draws. It is repeated, with more terms left to PyTensor, until the tape agrees."""
     while True:
-        with failures.watching() as seen:
+        with watching() as seen:
             try:
                 result, draws = run(bound)
-            except failures.OpError:
+            except OpError:
                 raise
             except Exception as error:
                 if (corrected := _corrected_after_an_error(bound, start)) is not bound:
@@ -68,7 +67,7 @@ def faithful_outputs(
 ) -> tuple[BoundModel, list[Array]]:
     """The named variables and Deterministics at `draws`, which hold the coordinates of `space`."""
     while True:
-        with failures.watching() as seen:
+        with watching() as seen:
             values = space.evaluate(bound.outputs(names), draws, bound.noise, rng)
         computed = (array for array in values if not np.may_share_memory(array, draws))
         totals = sum((array.sum(axis=tuple(range(1, array.ndim))) for array in computed), np.zeros(len(draws)))
@@ -146,7 +145,7 @@ class _Evaluator:
         self.length, self.description = self._program.batch_length(), ""
 
     def __call__(self, points: Array) -> tuple[Array, Array]:
-        with failures.watching() as seen:
+        with watching() as seen:
             logp = self._program(*self._space.split(points))[0]
         self.description = self.description or seen.description
         return impossible_if_nan(logp), np.isin(np.arange(len(points)), list(seen.members))

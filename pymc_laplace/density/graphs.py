@@ -25,8 +25,7 @@ from pytensor.graph.traversal import ancestors
 from pytensor.scan.op import Scan
 
 from pymc_laplace.errors import LaplaceError, quoted
-from pymc_laplace.tape.opaque import is_generator
-from pymc_laplace.tape.sealed import Sealed, core_op, variables_of
+from pymc_laplace.tape import core_op, is_generator, variables_of
 
 _IMPROPER = (pm.Flat.rv_type, pm.HalfFlat.rv_type, pm.ICAR.rv_type)
 _WITH_ATOMS = (pm.Censored.rv_type, pm.DiracDelta.rv_type)
@@ -65,7 +64,7 @@ class ModelGraphs:
         self.terms = dict(zip(factors, self.without_dims(self._log_densities(factors)), strict=True))
         self.fixed_terms = self.terms | {potential: self.terms[potential].sum() for potential in model.potentials}
         """As `terms`, in shapes that cannot depend on the parameters: each Potential is summed."""
-        self.sealed: dict[Any, Sealed] = {}
+        self.sealed: dict[Any, Any] = {}
         """The functions that PyTensor has built for these graphs."""
         self.start = self.initial_point({})
         self.shared = [

@@ -7,13 +7,21 @@ import numpy as np
 from pymc_laplace.arrays import Array, blocks
 from pymc_laplace.density.space import Space, flatten
 from pymc_laplace.memory import require_dense_block
-from pymc_laplace.tape.elementwise import add, multiply
-from pymc_laplace.tape.gradient import NoDerivativeError, gradient
-from pymc_laplace.tape.hessian import Entries, is_transparent, structured_entries
-from pymc_laplace.tape.node import Node, placeholder
-from pymc_laplace.tape.program import Program
-from pymc_laplace.tape.reductions import total
-from pymc_laplace.tape.tangents import Tangents, UnstructuredError
+from pymc_laplace.tape import (
+    Entries,
+    Node,
+    NoDerivativeError,
+    Program,
+    Tangents,
+    UnstructuredError,
+    add,
+    gradient,
+    is_transparent,
+    multiply,
+    placeholder,
+    structured_entries,
+    total,
+)
 
 
 def sum_of(terms: Sequence[Node]) -> Node:

@@ -5,10 +5,8 @@ from collections.abc import Sequence
 
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.space import Variable
-from pymc_laplace.tape.degree import degrees
-from pymc_laplace.tape.moves import MOVES
-from pymc_laplace.tape.node import Node, ancestors, dependents
-from pymc_laplace.tape.rows import MOST_PREDICTORS, NotRowwiseError, Rows, summands
+from pymc_laplace.tape import MOST_PREDICTORS, Node, NotRowwiseError, Rows, ancestors, degrees, dependents, summands
+from pymc_laplace.tape import primitives as prim
 
 MOST_HYPERPARAMETERS = 20
 _SMALLEST_GROUP = 3
@@ -100,9 +98,9 @@ def _is_scaled(bound: BoundModel, groups: list[Variable]) -> bool:
         if (
             len(free) == 1
             and free[0] in raw
-            and (node.kind in MOVES or node.kind in ("cumsum", "Mul", "matmul", "sparse"))
+            and (node.primitive.is_move or node.primitive.is_product or node.primitive in (prim.CUMSUM, prim.SPARSE))
         ):
             raw.add(node)
-        elif node.kind in ("Mul", "matmul") and len(free) == 2 and (free[0] in raw) != (free[1] in raw):
+        elif node.primitive.is_product and len(free) == 2 and (free[0] in raw) != (free[1] in raw):
             return True
     return False

@@ -15,11 +15,19 @@ from scipy import sparse
 from pymc_laplace.arrays import Array
 from pymc_laplace.density.graphs import ModelGraphs
 from pymc_laplace.errors import quoted
-from pymc_laplace.tape.degree import degree_of
-from pymc_laplace.tape.lower import lower_any
-from pymc_laplace.tape.node import Node, ancestors, constant, dependents, is_elementwise, placeholder
-from pymc_laplace.tape.opaque import flip, from_pytensor
-from pymc_laplace.tape.program import Program
+from pymc_laplace.tape import (
+    Node,
+    Program,
+    ancestors,
+    constant,
+    degree_of,
+    dependents,
+    flip,
+    from_pytensor,
+    lower_any,
+    placeholder,
+)
+from pymc_laplace.tape import primitives as prim
 
 _FEW = 1_000
 
@@ -40,7 +48,7 @@ class Quantity:
             if node not in known and any(arg in known for arg in node.args):
                 known[node] = degree_of(node, known)
                 is_small = node.size <= largest and (node.size < self.output.size or node not in link)
-                if known[node] > 1 and node.dtype == float and node.kind != "opaque" and is_small:
+                if known[node] > 1 and node.dtype == float and node.primitive is not prim.OPAQUE and is_small:
                     known[node] = 1
                     features.append(node)
         return features, known
@@ -49,7 +57,11 @@ class Quantity:
         """The nodes between the output and the sums of random terms below it."""
         ordered = ancestors([self.output])
         varying = dependents(ordered, self.inputs)
-        sums = [n for n in ordered if n.kind == "matmul" or (n.kind in ("Add", "Sub") and varying.issuperset(n.args))]
+        sums = [
+            n
+            for n in ordered
+            if n.primitive is prim.MATMUL or (n.primitive in (prim.ADD, prim.SUB) and varying.issuperset(n.args))
+        ]
         return set(ancestors([self.output], sums))
 
     def predictor(self) -> "Quantity | None":
@@ -60,7 +72,7 @@ class Quantity:
             node = pending.pop()
             if known.get(node) == 1:
                 found.add(node)
-            elif is_elementwise(node) or node.kind == "broadcast":
+            elif node.primitive.is_elementwise or node.primitive is prim.BROADCAST:
                 pending += [arg for arg in node.args if arg in known]
             else:
                 return None

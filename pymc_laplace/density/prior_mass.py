@@ -16,7 +16,7 @@ from scipy import special
 from pymc_laplace.arrays import Array
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.space import Variable
-from pymc_laplace.tape.program import Program
+from pymc_laplace.tape import Program
 
 _BATCHES, _BATCH = 12, 4_000
 

@@ -10,11 +10,7 @@ import numpy as np
 
 from pymc_laplace import progress, threads
 from pymc_laplace.arrays import Array, Shape, blocks
-from pymc_laplace.tape.failures import OpError, abbreviated
-from pymc_laplace.tape.moves import side_by_side
-from pymc_laplace.tape.node import Node, ancestors
-from pymc_laplace.tape.opaque import flip
-from pymc_laplace.tape.program import Program
+from pymc_laplace.tape import Node, OpError, Program, abbreviated, ancestors, flip, side_by_side
 
 _WORTH_THREADS = 5e7
 _MOST_DESCRIBED = 12

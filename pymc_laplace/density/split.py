@@ -16,16 +16,25 @@ from pymc_laplace.density.space import Function, Space, Variable, flatten
 from pymc_laplace.linalg.base import Factor, Precision
 from pymc_laplace.linalg.design import Design
 from pymc_laplace.linalg.layout import choose_layout
-from pymc_laplace.tape.blocks import Block, consolidated
-from pymc_laplace.tape.convexity import is_concave
-from pymc_laplace.tape.degree import degrees
-from pymc_laplace.tape.elementwise import multiply
-from pymc_laplace.tape.gradient import NoDerivativeError, gradient
-from pymc_laplace.tape.moves import gather
-from pymc_laplace.tape.node import Node, ancestors, placeholder
-from pymc_laplace.tape.program import Program
-from pymc_laplace.tape.rows import NotRowwiseError, Rows, summands
-from pymc_laplace.tape.tangents import Tangents, UnstructuredError
+from pymc_laplace.tape import (
+    Block,
+    Node,
+    NoDerivativeError,
+    NotRowwiseError,
+    Program,
+    Rows,
+    Tangents,
+    UnstructuredError,
+    ancestors,
+    consolidated,
+    degrees,
+    gather,
+    gradient,
+    is_concave,
+    multiply,
+    placeholder,
+    summands,
+)
 
 
 class Site:

@@ -10,7 +10,8 @@ from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.labels import element_label
 from pymc_laplace.density.space import Function
 from pymc_laplace.errors import LaplaceError, quoted
-from pymc_laplace.tape.node import Node, ancestors
+from pymc_laplace.tape import Node, ancestors
+from pymc_laplace.tape import primitives as prim
 
 _SPREADS = (1e-6, 0.1, 1, 2, 4, 8, 30, 100, 1e3, 1e4, 1e6, 1, 3, 10)
 
@@ -49,7 +50,9 @@ def _best_valid(bound: BoundModel, points: Array) -> Array | None:
 
 
 def _has_bad_predictor(term: Node) -> bool:
-    products = (node for node in ancestors([term]) if node.kind in ("Mul", "matmul", "Add", "Sub", "sparse"))
+    products = (
+        node for node in ancestors([term]) if node.primitive in (prim.MUL, prim.MATMUL, prim.ADD, prim.SUB, prim.SPARSE)
+    )
     return any(
         arg.is_constant and arg.size > 1 and not np.isfinite(arg.value).all() for node in products for arg in node.args
     )

@@ -1,8 +1,78 @@
 """PyTensor graphs as batched NumPy programs, which run at once and show their structure.
 
-`lower` turns a graph into a few primitives with known shapes, folding everything that depends on data alone.
-Derivative rules for scalar and opaque Ops come from PyTensor.
+`lower/` turns a graph into the nodes of a few `primitives` with known shapes, folding everything that depends on data
+alone. `derivatives/` and `structure/` read those nodes. The rest of the package imports only what this file names.
 
 Two conventions hold throughout. Axes are stored in reverse, so that the long row axis of a (rows, categories)
 array is contiguous. At run time every array has an extra leading batch axis, of length 1 where it is shared.
 """
+
+from pymc_laplace.tape import primitives
+from pymc_laplace.tape.derivatives.blocks import Block, consolidated
+from pymc_laplace.tape.derivatives.gradient import NoDerivativeError, adjoints, gradient
+from pymc_laplace.tape.derivatives.hessian import Entries, is_transparent, structured_entries
+from pymc_laplace.tape.derivatives.tangents import Tangents, UnstructuredError
+from pymc_laplace.tape.elementwise import add, apply, is_check, multiply
+from pymc_laplace.tape.failures import OpError, abbreviated, watching
+from pymc_laplace.tape.kernels import side_by_side
+from pymc_laplace.tape.lower.audit import Translator, lower_any
+from pymc_laplace.tape.lower.opaque import InexpressibleError, flip, from_pytensor, is_generator
+from pymc_laplace.tape.lower.sealed import core_op, variables_of
+from pymc_laplace.tape.moves import broadcast, gather
+from pymc_laplace.tape.node import Node, ancestors, compact, constant, dependents, placeholder
+from pymc_laplace.tape.program import Program
+from pymc_laplace.tape.ranges import bounds
+from pymc_laplace.tape.reductions import total
+from pymc_laplace.tape.structure.convexity import is_concave
+from pymc_laplace.tape.structure.degree import degree_of, degrees
+from pymc_laplace.tape.structure.rows import MOST_PREDICTORS, NotRowwiseError, Rows, summands
+from pymc_laplace.tape.structure.subset import RowSlicer
+
+__all__ = [
+    "MOST_PREDICTORS",
+    "Block",
+    "Entries",
+    "InexpressibleError",
+    "NoDerivativeError",
+    "Node",
+    "NotRowwiseError",
+    "OpError",
+    "Program",
+    "RowSlicer",
+    "Rows",
+    "Tangents",
+    "Translator",
+    "UnstructuredError",
+    "abbreviated",
+    "add",
+    "adjoints",
+    "ancestors",
+    "apply",
+    "bounds",
+    "broadcast",
+    "compact",
+    "consolidated",
+    "constant",
+    "core_op",
+    "degree_of",
+    "degrees",
+    "dependents",
+    "flip",
+    "from_pytensor",
+    "gather",
+    "gradient",
+    "is_check",
+    "is_concave",
+    "is_generator",
+    "is_transparent",
+    "lower_any",
+    "multiply",
+    "placeholder",
+    "primitives",
+    "side_by_side",
+    "structured_entries",
+    "summands",
+    "total",
+    "variables_of",
+    "watching",
+]

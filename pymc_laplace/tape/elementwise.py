@@ -1,4 +1,4 @@
-"""Elementwise nodes, simplified and stabilised as they are built. A node's kind is its scalar Op's class name."""
+"""Elementwise nodes, simplified and stabilised as they are built."""
 
 from collections.abc import Callable
 from functools import reduce
@@ -7,19 +7,20 @@ from typing import Any
 import numpy as np
 import pytensor.scalar as ps
 
-from pymc_laplace.tape.bounds import decide, interval
-from pymc_laplace.tape.kernels import IntegerOp, kernel_of
-from pymc_laplace.tape.moves import MOVES, broadcast, gather, origins, pad
-from pymc_laplace.tape.node import Node, compact, constant, is_elementwise, operation
+from pymc_laplace.tape import primitives as prim
+from pymc_laplace.tape.moves import broadcast, gather, origins, pad
+from pymc_laplace.tape.node import Node, compact, constant, operation
+from pymc_laplace.tape.primitives import IntegerOp, Primitive
+from pymc_laplace.tape.ranges import decide, interval
 
 type Operand = Node | float
 
-COMPARISONS = frozenset({"LT", "LE", "GT", "GE", "EQ", "NEQ"})
 PARAMETER_CHECK = ps.Switch()
 """Marks the switches that stand for a distribution's own checks of its parameters."""
-PREDICATES = COMPARISONS | {"IsNan", "IsInf"}
-_INTEGER_OPS = frozenset({"AND", "OR", "XOR", "Invert"})
-_COSTLY = frozenset({"GammaLn", "Psi", "TriGamma"})
+_ASSOCIATIVE = frozenset({prim.ADD, prim.MUL, prim.MAXIMUM, prim.MINIMUM, prim.AND, prim.OR})
+_COSTLY = frozenset({prim.GAMMALN, prim.PSI, prim.TRIGAMMA})
+_ERFC_IS_TWO = -6
+"""Below this, erfc differs from 2 by less than a rounding error."""
 
 
 def is_check(node: Node) -> bool:
@@ -29,36 +30,37 @@ def is_check(node: Node) -> bool:
 def apply(op: Any, *operands: Operand) -> Node:
     """`op` on broadcast operands. Arithmetic is in float64, unless `op` is an `IntegerOp`."""
     args = [arg if isinstance(arg, Node) else constant(float(arg)) for arg in operands]
-    kind, shape = type(op).__name__, args[0].shape
+    shape = args[0].shape
     if any(arg.shape != shape for arg in args):
         shape = np.broadcast_shapes(*(arg.shape for arg in args))
-    if kind in ("Add", "Mul", "Maximum", "Minimum", "AND", "OR") and len(args) != 2:
-        return reduce(lambda left, right: apply(op, left, right), args)
-    if kind in ("Second", "Identity"):
+    if type(op) in (ps.Second, ps.Identity):
         return broadcast(args[-1], shape)
+    if type(op) is ps.Cast:
+        return broadcast(cast(_narrow(args[0]), op.o_type.dtype), shape)
+    primitive = prim.INTEGER if type(op) is IntegerOp else prim.OF_SCALAR_OP[type(op)]
+    if primitive in _ASSOCIATIVE and len(args) != 2:
+        return reduce(lambda left, right: apply(op, left, right), args)
     args = [pad(_narrow(arg), len(shape)) for arg in args]
-    if kind == "Cast":
-        return broadcast(cast(args[0], op.o_type.dtype), shape)
-    if kind not in _INTEGER_OPS and kind not in PREDICATES:
+    if primitive not in prim.BITWISE and primitive not in prim.PREDICATES:
         scalar_op, dtype = (op.op, op.dtype) if isinstance(op, IntegerOp) else (op, float)
         conditions = int(isinstance(scalar_op, ps.Switch))
         args[conditions:] = [cast(arg, dtype) for arg in args[conditions:]]
-    if kind == "Mul" and (others := [arg for arg in args if arg.uniform != 1]) != args:
+    if primitive is prim.MUL and (others := [arg for arg in args if arg.uniform != 1]) != args:
         return broadcast((others or args)[0], shape)
-    simpler = None if all(arg.is_constant for arg in args) else _simplify(op, kind, args)
-    return broadcast(simpler or _plain(op, kind, args), shape)
+    simpler = None if all(arg.is_constant for arg in args) else _simplify(op, primitive, args)
+    return broadcast(simpler or _plain(op, primitive, args), shape)
 
 
-def _plain(op: Any, kind: str, args: list[Node]) -> Node:
-    values = args if kind in _INTEGER_OPS else args[-1:]
-    dtype = bool if kind in PREDICATES else np.result_type(*(arg.dtype for arg in values))
+def _plain(op: Any, primitive: Primitive, args: list[Node]) -> Node:
+    values = args if primitive in prim.BITWISE else args[-1:]
+    dtype = bool if primitive in prim.PREDICATES else np.result_type(*(arg.dtype for arg in values))
     shape = tuple(0 if 0 in lengths else max(lengths) for lengths in zip(*(arg.shape for arg in args), strict=True))
-    return operation(kind, kernel_of(op), tuple(args), shape, dtype, op, (op, op is PARAMETER_CHECK))
+    return operation(primitive, tuple(args), shape, dtype, op, (op, op is PARAMETER_CHECK))
 
 
 def _narrow(x: Node) -> Node:
     """Strip broadcasting, so that work is done at the smallest size."""
-    if x.kind == "broadcast":
+    if x.primitive is prim.BROADCAST:
         return x.args[0]
     if x.is_constant and x.size > 1:
         if x.uniform is not None:
@@ -72,7 +74,7 @@ def cast(x: Node, dtype: Any) -> Node:
     dtype = np.dtype(float if np.dtype(dtype).kind == "f" else dtype)
     if x.dtype == dtype:
         return x
-    return operation("cast", lambda array: array.astype(dtype), (x,), x.shape, dtype, key=dtype)
+    return operation(prim.CAST, (x,), x.shape, dtype, key=dtype)
 
 
 def add(*terms: Operand) -> Node:
@@ -111,18 +113,18 @@ def switch(condition: Node, chosen: Operand, otherwise: Operand) -> Node:
     return apply(ps.switch, condition, chosen, otherwise)
 
 
-def _simplify(op: Any, kind: str, args: list[Node]) -> Node | None:
-    if kind in PREDICATES:
-        outcome = decide(kind, *args)
+def _simplify(op: Any, primitive: Primitive, args: list[Node]) -> Node | None:
+    if primitive in prim.PREDICATES:
+        outcome = decide(primitive, *args)
         return None if outcome is None else constant(outcome)
-    if kind in _COSTLY:
+    if primitive in _COSTLY:
         return _on_distinct_values(op, *args)
-    return _RULES[kind](*args) if kind in _RULES else None
+    return _RULES[primitive](*args) if primitive in _RULES else None
 
 
 def _on_distinct_values(op: Any, x: Node) -> Node | None:
     """gammaln(counts + scalar) needs one evaluation for each distinct count."""
-    if x.kind != "Add" or not (terms := _offset_and_small(x)):
+    if x.primitive is not prim.ADD or not (terms := _offset_and_small(x)):
         return None
     data, scalar = terms
     distinct, index = np.unique(data.value, return_inverse=True)
@@ -135,11 +137,11 @@ def _add(left: Node, right: Node) -> Node | None:
     for one, other in ((left, right), (right, left)):
         if one.uniform == 0:
             return other
-        if one.kind == "Neg":
+        if one.primitive is prim.NEG:
             return subtract(other, one.args[0])
-        if one.is_constant and other.kind == "Add" and (offset := _offset_and_small(other)):
+        if one.is_constant and other.primitive is prim.ADD and (offset := _offset_and_small(other)):
             return add(add(one, offset[0]), offset[1])
-        if one.uniform == 1 and other.kind == "Erf":
+        if one.uniform == 1 and other.primitive is prim.ERF:
             return apply(ps.erfc, negate(other.args[0]))
     return None
 
@@ -155,24 +157,24 @@ def _subtract(left: Node, right: Node) -> Node | None:
         return left
     if left.uniform == 0:
         return negate(right)
-    if right.kind == "Neg":
+    if right.primitive is prim.NEG:
         return add(left, right.args[0])
-    if right.is_constant and left.kind == "Add" and _offset_and_small(left):
+    if right.is_constant and left.primitive is prim.ADD and _offset_and_small(left):
         return add(left, negate(right))
     return _complement(right) if left.uniform == 1 else None
 
 
 def _complement(p: Node) -> Node | None:
     """1 - p without cancellation, for the logistic, probit and complementary log-log links."""
-    if p.kind == "Sigmoid":
+    if p.primitive is prim.SIGMOID:
         return apply(ps.sigmoid, negate(p.args[0]))
-    if p.kind == "Sub" and p.args[0].uniform == 1:
+    if p.primitive is prim.SUB and p.args[0].uniform == 1:
         return p.args[1]
-    if p.kind == "Neg" and p.args[0].kind == "Expm1":
+    if p.primitive is prim.NEG and p.args[0].primitive is prim.EXPM1:
         return exp(p.args[0].args[0])
-    if p.kind == "Erf":
+    if p.primitive is prim.ERF:
         return apply(ps.erfc, p.args[0])
-    if p.kind == "Mul" and p.args[0].uniform == 0.5 and p.args[1].kind == "Erfc":
+    if p.primitive is prim.MUL and p.args[0].uniform == 0.5 and p.args[1].primitive is prim.ERFC:
         return multiply(0.5, apply(ps.erfc, negate(p.args[1].args[0])))
     return None
 
@@ -182,18 +184,18 @@ def _multiply(left: Node, right: Node) -> Node | None:
         return multiply(right, left)
     if left.uniform in (0, -1):
         return left if left.uniform == 0 else negate(right)
-    if left.is_constant and right.kind == "Neg":
+    if left.is_constant and right.primitive is prim.NEG:
         return multiply(negate(left), right.args[0])
-    if left.is_constant and right.kind == "Mul" and right.args[0].is_constant:
+    if left.is_constant and right.primitive is prim.MUL and right.args[0].is_constant:
         factor = multiply(left, right.args[0])
         return multiply(factor, right.args[1]) if interval(factor).is_finite else None
     return apply(ps.sqr, left) if left is right else None
 
 
 def _negate(x: Node) -> Node | None:
-    if x.kind == "Mul" and x.args[0].is_constant:
+    if x.primitive is prim.MUL and x.args[0].is_constant:
         return multiply(negate(x.args[0]), x.args[1])
-    return x.args[0] if x.kind == "Neg" else None
+    return x.args[0] if x.primitive is prim.NEG else None
 
 
 def _power(base: Node, exponent: Node) -> Node | None:
@@ -206,47 +208,51 @@ def _power(base: Node, exponent: Node) -> Node | None:
 
 def _beside_one(x: Node) -> Node | None:
     """y, where x is 1 + y."""
-    if x.kind == "Sub" and x.args[0].uniform == 1:
+    if x.primitive is prim.SUB and x.args[0].uniform == 1:
         return negate(x.args[1])
-    if x.kind == "Add":
+    if x.primitive is prim.ADD:
         return next((other for one, other in (x.args, x.args[::-1]) if one.uniform == 1), None)
     return None
 
 
 def _reciprocal(x: Node) -> Node | None:
     rest = _beside_one(x)
-    if rest and rest.kind == "Exp":
+    if rest and rest.primitive is prim.EXP:
         return apply(ps.sigmoid, negate(rest.args[0]))
-    return x.args[0] if x.kind == "Reciprocal" else None
+    return x.args[0] if x.primitive is prim.RECIPROCAL else None
 
 
 def _log(x: Node) -> Node | None:
-    if x.kind == "Exp":
+    if x.primitive is prim.EXP:
         return x.args[0]
-    if x.kind == "Sigmoid":
+    if x.primitive is prim.SIGMOID:
         return negate(apply(ps.softplus, negate(x.args[0])))
-    if x.kind == "Erfc":
-        inner = apply(ps.maximum, x.args[0], -6)  # beyond that, erfc is 2
+    if x.primitive is prim.ERFC:
+        inner = apply(ps.maximum, x.args[0], _ERFC_IS_TWO)
         return subtract(log(apply(ps.erfcx, inner)), apply(ps.sqr, inner))
-    if x.kind == "Neg" and x.args[0].kind == "Expm1":
+    if x.primitive is prim.NEG and x.args[0].primitive is prim.EXPM1:
         return apply(ps.log1mexp, x.args[0].args[0])
-    if x.kind == "Mul" and any(arg.kind in ("Exp", "Erfc") for arg in x.args):
+    if x.primitive is prim.MUL and any(arg.primitive in (prim.EXP, prim.ERFC) for arg in x.args):
         return add(*map(log, x.args))
-    if x.kind in MOVES and len(x.args) == 1 and (x.args[0].size < x.size or _is_exponential(x.args[0])):
+    if x.primitive.is_move and len(x.args) == 1 and (x.args[0].size < x.size or _is_exponential(x.args[0])):
         return gather([log(x.args[0])], origins(x)[0])
     rest = _beside_one(x)
     return apply(ps.log1p, rest) if rest else None
 
 
 def _is_exponential(x: Node) -> bool:
-    return _is_exponential(x.args[0]) if x.kind in MOVES and len(x.args) == 1 else x.kind in ("Exp", "Sigmoid")
+    return (
+        _is_exponential(x.args[0])
+        if x.primitive.is_move and len(x.args) == 1
+        else x.primitive in (prim.EXP, prim.SIGMOID)
+    )
 
 
 def _log1p(x: Node) -> Node | None:
-    if x.kind == "Exp":
+    if x.primitive is prim.EXP:
         return apply(ps.softplus, x.args[0])
     p = negate(x)
-    if p.kind == "Exp":
+    if p.primitive is prim.EXP:
         return apply(ps.log1mexp, p.args[0])
     complement = _complement(p)
     return log(complement) if complement else None
@@ -254,7 +260,7 @@ def _log1p(x: Node) -> Node | None:
 
 def _log1mexp(x: Node) -> Node | None:
     """The function is its own inverse, where it is defined."""
-    return switch(apply(ps.le, x.args[0], 0), x.args[0], np.nan) if x.kind == "Log1mexp" else None
+    return switch(apply(ps.le, x.args[0], 0), x.args[0], np.nan) if x.primitive is prim.LOG1MEXP else None
 
 
 def _upper_gamma(shape: Node, x: Node) -> Node | None:
@@ -263,7 +269,11 @@ def _upper_gamma(shape: Node, x: Node) -> Node | None:
 
 def _absolute(x: Node) -> Node | None:
     """|a exp(b)| as |a| exp(b), which keeps the logarithm of a determinant in range."""
-    return multiply(apply(ps.abs, x.args[0]), x.args[1]) if x.kind == "Mul" and x.args[1].kind == "Exp" else None
+    return (
+        multiply(apply(ps.abs, x.args[0]), x.args[1])
+        if x.primitive is prim.MUL and x.args[1].primitive is prim.EXP
+        else None
+    )
 
 
 def _switch(condition: Node, chosen: Node, otherwise: Node) -> Node | None:
@@ -274,9 +284,13 @@ def _switch(condition: Node, chosen: Node, otherwise: Node) -> Node | None:
     if not condition.is_constant:
         return None
     for sign, one, other in ((1, chosen, otherwise), (-1, otherwise, chosen)):
-        if one.kind == "Neg" and one.args[0] is other:
+        if one.primitive is prim.NEG and one.args[0] is other:
             return multiply(switch(condition, -sign, sign), other)
-    if is_elementwise(chosen) and chosen.kind == otherwise.kind and chosen.kind not in ("Switch", "IntegerOp"):
+    if (
+        chosen.primitive.is_elementwise
+        and chosen.primitive is otherwise.primitive
+        and chosen.primitive not in (prim.SWITCH, prim.INTEGER)
+    ):
         return _shared_function(condition, chosen, otherwise)
     return None
 
@@ -301,20 +315,20 @@ def _logical(neutral: bool) -> Callable[[Node, Node], Node | None]:
     return rule
 
 
-_RULES: dict[str, Callable[..., Node | None]] = {
-    "Add": _add,
-    "Sub": _subtract,
-    "Mul": _multiply,
-    "Neg": _negate,
-    "TrueDiv": lambda top, bottom: multiply(top, apply(ps.reciprocal, bottom)),
-    "Pow": _power,
-    "Reciprocal": _reciprocal,
-    "Log": _log,
-    "Log1p": _log1p,
-    "Log1mexp": _log1mexp,
-    "GammaIncC": _upper_gamma,
-    "Abs": _absolute,
-    "Switch": _switch,
-    "AND": _logical(True),
-    "OR": _logical(False),
+_RULES: dict[Primitive, Callable[..., Node | None]] = {
+    prim.ADD: _add,
+    prim.SUB: _subtract,
+    prim.MUL: _multiply,
+    prim.NEG: _negate,
+    prim.TRUE_DIV: lambda top, bottom: multiply(top, apply(ps.reciprocal, bottom)),
+    prim.POW: _power,
+    prim.RECIPROCAL: _reciprocal,
+    prim.LOG: _log,
+    prim.LOG1P: _log1p,
+    prim.LOG1MEXP: _log1mexp,
+    prim.GAMMAINCC: _upper_gamma,
+    prim.ABS: _absolute,
+    prim.SWITCH: _switch,
+    prim.AND: _logical(True),
+    prim.OR: _logical(False),
 }

@@ -1,22 +1,28 @@
-"""Vectorised NumPy forms of PyTensor's scalar Ops."""
+"""The primitives in NumPy, on arrays with a batch axis.
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+A function that takes a node returns that node's kernel. The kernel must not hold the node, which holds the kernel.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from operator import methodcaller
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pytensor.scalar as ps
-from pymc.distributions.dist_math import I0e, I1e
-from pytensor.tensor.utils import import_func_from_string
-from scipy import special
 
 from pymc_laplace.arrays import Array
+
+if TYPE_CHECKING:
+    from pymc_laplace.tape.node import Node
+
+type Kernel = Callable[..., Any]
 
 
 def softplus(x: Array) -> Array:
     result = np.exp(x)
     np.log1p(result, out=result)
-    return result if result.max(initial=0) < np.inf else np.where(x > 700, x, result)
+    return result if result.max(initial=0) < np.inf else np.where(result == np.inf, x, result)
 
 
 def sigmoid(x: Array) -> Array:
@@ -50,37 +56,104 @@ def absorbing_multiply(left: Array, right: Array) -> Array:
     return product
 
 
-@dataclass(frozen=True)
-class IntegerOp:
-    """A scalar Op in the integer or boolean arithmetic of `dtype`."""
-
-    op: Any
-    dtype: str
+def cast(node: "Node") -> Kernel:
+    return methodcaller("astype", node.dtype)
 
 
-_BY_OWN_FUNCTION = (
-    *(ps.Sub, ps.Neg, ps.TrueDiv, ps.Reciprocal, ps.Sqr, ps.Sqrt, ps.Pow, ps.Abs, ps.Sign, ps.Maximum, ps.Minimum),
-    *(ps.LT, ps.LE, ps.GT, ps.GE, ps.EQ, ps.NEQ, ps.IsNan, ps.IsInf, ps.AND, ps.OR, ps.XOR, ps.Invert),
-    *(ps.Floor, ps.Ceil, ps.Trunc, ps.RoundHalfToEven, ps.IntDiv, ps.Mod),
-    *(ps.Exp, ps.Exp2, ps.Expm1, ps.Log, ps.Log2, ps.Log10, ps.Log1p),
-    *(ps.Sin, ps.Cos, ps.Tan, ps.ArcSin, ps.ArcCos, ps.ArcTan, ps.ArcTan2),
-    *(ps.Sinh, ps.Cosh, ps.Tanh, ps.ArcSinh, ps.ArcCosh, ps.ArcTanh),
-    *(ps.Erf, ps.Erfc, ps.Erfcx, ps.Erfinv, ps.Erfcinv, ps.NdtriExp, ps.Owens_t),
-    *(ps.Gamma, ps.GammaLn, ps.Psi, ps.GammaInc, ps.GammaIncC, ps.GammaIncInv, ps.GammaIncCInv),
-    *(ps.BetaInc, ps.BetaIncInv, ps.Hyp2F1, ps.I0, ps.I1, ps.Ive, ps.J0, ps.J1, ps.Jv, ps.Kve, I0e, I1e),
-)
-KERNELS: dict[type, Callable[..., Array]] = {
-    **{cls: import_func_from_string(cls.nfunc_spec[0]) for cls in _BY_OWN_FUNCTION},
-    ps.Add: np.add,
-    ps.Mul: np.multiply,
-    ps.Softplus: softplus,
-    ps.Sigmoid: sigmoid,
-    ps.Log1mexp: log1mexp,
-    ps.Switch: switch,
-    ps.TriGamma: lambda x: special.zeta(2, x),
-    ps.PolyGamma: special.polygamma,
-}
+def frozen(array: Array) -> Array:
+    return np.where(np.isfinite(array), array, 0.0)
 
 
-def kernel_of(op: Any) -> Callable[..., Array]:
-    return KERNELS[type(op.op if isinstance(op, IntegerOp) else op)]
+def reshape(node: "Node") -> Kernel:
+    shape = node.shape
+    return lambda array: array.reshape(len(array), *shape)
+
+
+def transpose(node: "Node") -> Kernel:
+    axes = (0, *(axis + 1 for axis in node.data))
+    arrange = np.asarray if node.args[0].is_constant else np.ascontiguousarray  # views are slow, but data are large
+    return lambda array: arrange(array.transpose(axes))
+
+
+def broadcast(node: "Node") -> Kernel:
+    shape = node.shape
+    return lambda array: np.broadcast_to(array, (len(array), *shape))
+
+
+def gather(node: "Node") -> Kernel:
+    index, shape = as_slice(node.data.ravel()), node.shape
+
+    def kernel(*arrays: Array) -> Array:
+        flat = side_by_side(arrays)
+        picked = flat[:, index] if isinstance(index, slice) else flat.take(index, axis=1)
+        return picked.reshape(len(flat), *shape)
+
+    return kernel
+
+
+def as_slice(index: Array) -> Array | slice:
+    if len(index) and index[-1] - index[0] == len(index) - 1 and (np.diff(index) == 1).all():
+        return slice(index[0], index[-1] + 1)
+    return index
+
+
+def side_by_side(arrays: Sequence[Array]) -> Array:
+    """Batched arrays, flattened and joined."""
+    batch = max(map(len, arrays))
+    flat = [array.reshape(len(array), math.prod(array.shape[1:])) for array in arrays]
+    if len(flat) == 1:
+        return flat[0]
+    return np.concatenate([part if len(part) == batch else part.repeat(batch, 0) for part in flat], axis=1)
+
+
+def sparse_map(node: "Node") -> Kernel:
+    matrix, shape = node.data, node.shape
+    return lambda array: np.ascontiguousarray((matrix @ array.reshape(len(array), -1).T).T).reshape(len(array), *shape)
+
+
+def reduction(function: np.ufunc) -> Callable[["Node"], Kernel]:
+    return lambda node: partial(function.reduce, axis=tuple(axis + 1 for axis in node.data), keepdims=True)
+
+
+def cumulative_sum(node: "Node") -> Kernel:
+    axis, backwards = node.data
+    flip = (slice(None),) * (axis + 1) + (slice(None, None, -1 if backwards else 1),)
+    return lambda array: array[flip].cumsum(axis + 1)[flip]
+
+
+def matmul(left: Array, right: Array) -> Array:
+    """One BLAS call wherever either side is a single matrix."""
+    if right.size == right.shape[-2] * right.shape[-1]:
+        product = left.reshape(-1, left.shape[-1]) @ right.reshape(right.shape[-2:])
+        return product.reshape(*left.shape[:-1], right.shape[-1])
+    if left.size == left.shape[-2] * left.shape[-1] and right.shape[-1] == 1:
+        return matmul(right.mT, left.mT).mT
+    if len(left) == 1 and right.size == len(right) * left.shape[-1]:  # a stack of data times each member's vector
+        product = right.reshape(len(right), -1) @ left.reshape(-1, left.shape[-1]).T
+        return product.reshape(len(right), *left.shape[1:-1], 1)
+    return left @ right
+
+
+def positions(node: "Node") -> Kernel:
+    index, width = node.data, node.shape[0]
+    return lambda array: array.reshape(len(array), width, -1).take(index, axis=2)
+
+
+def stack(node: "Node") -> Kernel:
+    shape = node.shape[1:]
+
+    def kernel(*arrays: Array) -> Array:
+        rows = np.concatenate([np.broadcast_to(array[0], (array.shape[1], *shape)) for array in arrays])
+        return np.asfortranarray(rows)[None]
+
+    return kernel
+
+
+def gram(node: "Node") -> Kernel:
+    products, share = node.data
+
+    def kernel(left: Array, right: Array, weights: Array) -> Array:
+        first = left[0]
+        return share * products(first, first if left is right else right[0], weights[0, ...])[None]
+
+    return kernel

@@ -1,16 +1,17 @@
 """Primitives that rearrange or add up elements: reshape, transpose, broadcast, gather and sparse maps."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
-from functools import partial
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 from scipy import sparse
 
 from pymc_laplace.arrays import Array, Shape
+from pymc_laplace.tape import primitives as prim
+from pymc_laplace.tape.kernels import as_slice
 from pymc_laplace.tape.node import Node, constant, operation
+from pymc_laplace.tape.primitives import Primitive
 
-MOVES = frozenset({"reshape", "transpose", "broadcast", "gather"})
 SHORT_AXIS = 24
 """Reductions over at most this many elements may be written out term by term."""
 
@@ -30,11 +31,11 @@ def without_units(shape: Shape) -> Shape:
 
 
 def reshape(x: Node, shape: Shape) -> Node:
-    if x.kind == "reshape":
+    if x.primitive is prim.RESHAPE:
         x = x.args[0]
     if x.shape == shape:
         return x
-    return operation("reshape", lambda array: array.reshape(len(array), *shape), (x,), shape, x.dtype)
+    return operation(prim.RESHAPE, (x,), shape, x.dtype)
 
 
 def pad(x: Node, ndim: int) -> Node:
@@ -46,11 +47,7 @@ def transpose(x: Node, order: Sequence[int]) -> Node:
     long_axes = [axis for axis in order if x.shape[axis] != 1]
     if long_axes == sorted(long_axes):
         return reshape(x, shape)
-    axes = (0, *(axis + 1 for axis in order))
-    arrange = np.asarray if x.is_constant else np.ascontiguousarray  # views are slow, but data too large to copy
-    return operation(
-        "transpose", lambda array: arrange(array.transpose(axes)), (x,), shape, x.dtype, tuple(order), axes
-    )
+    return operation(prim.TRANSPOSE, (x,), shape, x.dtype, tuple(order), tuple(order))
 
 
 def swap_last(x: Node) -> Node:
@@ -58,55 +55,32 @@ def swap_last(x: Node) -> Node:
 
 
 def broadcast(x: Node, shape: Shape) -> Node:
-    x = pad(x.args[0] if x.kind == "broadcast" else x, len(shape))
+    x = pad(x.args[0] if x.primitive is prim.BROADCAST else x, len(shape))
     if x.shape == shape:
         return x
     if any(length not in (1, target) for length, target in zip(x.shape, shape, strict=True)):
         raise ValueError(f"shape {x.shape[::-1]} cannot be broadcast to {shape[::-1]}")
-    return operation("broadcast", lambda array: np.broadcast_to(array, (len(array), *shape)), (x,), shape, x.dtype)
+    return operation(prim.BROADCAST, (x,), shape, x.dtype)
 
 
 def gather(sources: Sequence[Node], index: Array) -> Node:
     """Elements picked by `index` from the sources, which are numbered one after another."""
     index = np.asarray(index, order="C")
-    run = _as_slice(index.ravel())
-    if len(sources) == 1 and isinstance(run, slice) and index.size == sources[0].size:
+    if len(sources) == 1 and index.size == sources[0].size and isinstance(as_slice(index.ravel()), slice):
         return reshape(sources[0], index.shape)
     if len(sources) == 1 and sources[0].size == 1:
         return broadcast(reshape(sources[0], ()), index.shape)
     dtype = np.result_type(*{source.dtype for source in sources})
-    kernel = partial(_gather, run, index.shape)
-    return operation("gather", kernel, tuple(sources), index.shape, dtype, index, fingerprint(index))
+    return operation(prim.GATHER, tuple(sources), index.shape, dtype, index, fingerprint(index))
 
 
 def fingerprint(array: Array) -> Hashable:
     return array.shape, hash(array.tobytes())
 
 
-def _as_slice(index: Array) -> Array | slice:
-    if len(index) and index[-1] - index[0] == len(index) - 1 and (np.diff(index) == 1).all():
-        return slice(index[0], index[-1] + 1)
-    return index
-
-
-def _gather(index: Array | slice, shape: Shape, *arrays: Array) -> Array:
-    flat = side_by_side(arrays)
-    picked = flat[:, index] if isinstance(index, slice) else flat.take(index, axis=1)
-    return picked.reshape(len(flat), *shape)
-
-
-def side_by_side(arrays: Sequence[Array]) -> Array:
-    """Batched arrays, flattened and joined."""
-    batch = max(map(len, arrays))
-    flat = [array.reshape(len(array), math.prod(array.shape[1:])) for array in arrays]
-    if len(flat) == 1:
-        return flat[0]
-    return np.concatenate([part if len(part) == batch else part.repeat(batch, 0) for part in flat], axis=1)
-
-
 def origins(node: Node) -> list[Array]:
     """For each argument of a move, the element that each output takes from it, or -1."""
-    if node.kind != "gather":
+    if node.primitive is not prim.GATHER:
         return [node.kernel(element_ids(node.args[0].shape)[None])[0, ...]]
     if len(node.args) == 1:
         return [node.data]
@@ -131,18 +105,13 @@ def scatter(x: Node, destination: Array, shape: Shape) -> Node:
 
 def sparse_map(matrix: sparse.csr_array, x: Node, shape: Shape) -> Node:
     """A constant sparse matrix times the flattened `x`."""
-
-    def kernel(array: Array) -> Array:
-        return np.ascontiguousarray((matrix @ array.reshape(len(array), -1).T).T).reshape(len(array), *shape)
-
-    return operation("sparse", kernel, (x,), shape, data=matrix, key=object())
+    return operation(prim.SPARSE, (x,), shape, data=matrix, key=object())
 
 
-def reduce_axes(kind: str, reducer: Callable[..., Array], x: Node, axes: Sequence[int], dtype: object) -> Node:
+def reduce_axes(primitive: Primitive, x: Node, axes: Sequence[int], dtype: object = float) -> Node:
     """A reduction that keeps its axes, with length 1."""
     axes = tuple(sorted(axis for axis in axes if x.shape[axis] != 1))
     if not axes:
         return x
     shape = tuple(1 if axis in axes else length for axis, length in enumerate(x.shape))
-    kernel = partial(reducer, axis=tuple(axis + 1 for axis in axes), keepdims=True)
-    return operation(kind, kernel, (x,), shape, dtype, axes, reducer)
+    return operation(primitive, (x,), shape, dtype, axes, axes)

@@ -3,34 +3,34 @@
 import itertools
 import math
 import weakref
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Hashable, Iterable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from pymc_laplace.arrays import Array, Shape
+from pymc_laplace.tape import primitives as prim
 from pymc_laplace.tape.intervals import FINITE, Interval
+from pymc_laplace.tape.primitives import Derivative, Primitive
 
 _serials = itertools.count()
 
 
 class Node:
-    """An input, a constant, or `kernel` applied to `args`. `shape` leaves out the batch axis."""
+    """An input, a constant, or a primitive applied to `args` with the settings in `data`.
+
+    `shape` leaves out the batch axis.
+    """
 
     def __init__(
-        self,
-        kind: str,
-        shape: Shape,
-        dtype: Any = float,
-        args: tuple["Node", ...] = (),
-        kernel: Any = None,
-        data: Any = None,
+        self, primitive: Primitive, shape: Shape, dtype: Any = float, args: tuple["Node", ...] = (), data: Any = None
     ) -> None:
-        self.kind, self.shape, self.dtype = kind, tuple(shape), np.dtype(dtype)
-        self.args, self.kernel, self.data = args, kernel, data
+        self.primitive, self.shape, self.dtype = primitive, tuple(shape), np.dtype(dtype)
+        self.args, self.data = args, data
+        self.kernel: Any = primitive.kernel_for and primitive.kernel_for(self)
         self.size, self.ndim = math.prod(shape), len(shape)
-        self.is_constant = kind == "constant"
+        self.is_constant = primitive is prim.CONSTANT
         self.serial = next(_serials)
         self.users: dict[Hashable, weakref.ref[Node]] = {}
         self.facts: dict[Hashable, Any] = {}
@@ -61,10 +61,6 @@ class Node:
         return (self.uniform, self.shape, self.dtype) if self.uniform is not None else self.serial
 
 
-def is_elementwise(node: Node) -> bool:
-    return node.kind[0].isupper()
-
-
 def compact(array: Array) -> Array:
     """Undo `np.broadcast_to`."""
     return array[tuple(slice(1) if stride == 0 else slice(None) for stride in array.strides)]
@@ -74,7 +70,7 @@ def constant(value: Any) -> Node:
     value = np.asarray(value)
     if value.dtype.kind == "f":
         value = value.astype(float, copy=False)
-    return Node("constant", value.shape, value.dtype, data=value[None])
+    return Node(prim.CONSTANT, value.shape, value.dtype, data=value[None])
 
 
 def full(shape: Shape, value: float) -> Node:
@@ -83,14 +79,13 @@ def full(shape: Shape, value: float) -> Node:
 
 def placeholder(example: Array, within: Interval = FINITE) -> Node:
     """An input. Opaque Ops are run once on `example` to learn their output shapes."""
-    node = Node("input", example.shape, example.dtype, data=example[None])
+    node = Node(prim.INPUT, example.shape, example.dtype, data=example[None])
     node.facts[Interval] = within
     return node
 
 
 def operation(
-    kind: str,
-    kernel: Callable[..., Any],
+    primitive: Primitive,
     args: tuple[Node, ...],
     shape: Shape,
     dtype: Any = float,
@@ -99,15 +94,14 @@ def operation(
 ) -> Node:
     """A new node: folded if its arguments are constant, and shared with an equal one that already exists."""
     owner = next((arg for arg in args if not arg.is_constant), None) or max(args, key=lambda arg: arg.size)
-    signature = (kind, key, shape, *(arg.key for arg in args))
+    signature = (primitive, key, shape, *(arg.key for arg in args))
     known = owner.users.get(signature)
     node = known() if known else None
     if node is None:
+        node = Node(primitive, shape, dtype, args, data)
         if owner.is_constant:
             with np.errstate(all="ignore"):
-                node = constant(kernel(*(arg.data for arg in args))[0, ...])
-        else:
-            node = Node(kind, shape, dtype, args, kernel, data)
+                node = constant(node.kernel(*(arg.data for arg in args))[0, ...])
         owner.users[signature] = weakref.ref(node)
     return node
 
@@ -129,7 +123,7 @@ def dependents(ordered: Iterable[Node], sources: Iterable[Node], smooth: bool = 
     """The sources and what depends on them; with `smooth`, only along paths that carry a derivative."""
     found = set(sources)
     for node in ordered:
-        blocked = smooth and (node.dtype.kind != "f" or node.kind in ("frozen", "peak"))
+        blocked = smooth and (node.dtype.kind != "f" or node.primitive.derivative is Derivative.ZERO)
         if not blocked and not found.isdisjoint(node.args):
             found.add(node)
     return found

@@ -7,17 +7,24 @@ from typing import Any
 import numpy as np
 
 from pymc_laplace.arrays import Array
+from pymc_laplace.tape import primitives as prim
 from pymc_laplace.tape.kernels import absorbing_multiply
-from pymc_laplace.tape.node import Node, ancestors, compact, dependents, is_elementwise
+from pymc_laplace.tape.node import Node, ancestors, compact, dependents
 
 CACHED_ELEMENTS = 2**16
 """Batches are cut so that the largest intermediate array has about this many elements."""
 MOST_ELEMENTS = 2**21
+"""Even to amortise its calls, no intermediate array grows past this many elements: 16 MB."""
 STEP_COST = 1_000
 """One NumPy call costs about as much as this many elements."""
 _LONG_CALL, _SERIAL_PRODUCT = 1e5, 5e5
-_EXACT = ("Switch", "Neg", "Abs", "Sign", "Maximum", "Minimum", "Floor", "Ceil", "Trunc", "RoundHalfToEven")
-_SLOW = {"Exp": 2, "Log": 2, "Log1p": 3, "Sigmoid": 4, "Softplus": 5, "Pow": 8, "Erfcx": 15, "GammaLn": 20, "Psi": 20}
+"""A call of this many elements outlasts a change of the GIL's owner; OpenBLAS keeps such a product on one thread."""
+_AMORTISED = 10
+"""A batch should do this many times the work of its calls."""
+_STRETCH_FOR_THREADS, _SHORTEST_CALL = 5, _LONG_CALL / 4
+"""For threads' sake a batch may leave the cache by this factor. Calls shorter than that gain nothing from them."""
+_BLAS_GAIN = 20
+"""The BLAS makes about this many multiplications in the time of one elementwise operation."""
 
 
 class Program:
@@ -26,11 +33,11 @@ class Program:
     def __init__(self, inputs: Sequence[Node], outputs: Sequence[Node]) -> None:
         given = {node: slot for slot, node in enumerate(inputs)}
         needed = [node for node in ancestors(outputs, inputs) if node not in given]
-        if any(node.kind == "input" for node in needed):
+        if any(node.primitive is prim.INPUT for node in needed):
             raise AssertionError("an output depends on an input that the program is not given")
         slots = given | {node: len(inputs) + slot for slot, node in enumerate(needed)}
         self._nodes = [node for node in needed if node.kernel]
-        operands = {arg for node in self._nodes if is_elementwise(node) for arg in node.args}
+        operands = {arg for node in self._nodes if node.primitive.is_elementwise for arg in node.args}
         self._stored = [None if node.kernel else node.packed if node in operands else node.data for node in needed]
         self._outputs = [slots[node] for node in outputs]
         last_use = {arg: node for node in self._nodes for arg in node.args}
@@ -79,7 +86,7 @@ class Program:
         factors = 1 + sizes * np.random.default_rng(0).uniform(-1, 1, (len(self._nodes), len(sizes)))
         for node, factor, (kernel, args, slot, dead) in zip(self._nodes, factors, self._steps, strict=True):
             values[slot] = kernel(*[values[arg] for arg in args])
-            if is_elementwise(node) and node.dtype == float and node.kind not in _EXACT:
+            if node.primitive.rounds:
                 values[slot] *= factor.reshape(-1, *(1,) * node.ndim)
             for arg in dead:
                 values[arg] = None
@@ -93,14 +100,16 @@ class Program:
     @property
     def overhead(self) -> float:
         """The work for a call, whatever its batch."""
-        return STEP_COST * sum(node.data.calls if node.kind == "opaque" else 1 for node in self._nodes)
+        return STEP_COST * sum(node.data.calls if node.primitive is prim.OPAQUE else 1 for node in self._nodes)
 
     def batch_length(self, batched: Sequence[Node] | None = None) -> int:
         """Short enough to stay in cache, yet long enough to amortise calls and the reading of large matrices."""
         varying = self._nodes if batched is None else dependents(self._nodes, batched)
         largest = max((node.size for node in varying), default=1) + 1
-        matrices = [arg.size for node in self._nodes if node.kind == "matmul" for arg in node.args if arg.is_constant]
-        amortised = max(10 * self.overhead // (self.cost + 1), max(matrices, default=0) // largest)
+        matrices = [
+            arg.size for node in self._nodes if node.primitive is prim.MATMUL for arg in node.args if arg.is_constant
+        ]
+        amortised = max(_AMORTISED * self.overhead // (self.cost + 1), max(matrices, default=0) // largest)
         return int(max(1, CACHED_ELEMENTS // largest, min(amortised, MOST_ELEMENTS // largest)))
 
     def threaded_length(self) -> int | None:
@@ -108,33 +117,38 @@ class Program:
 
         None if there is none, or if a step runs code that may not be thread-safe.
         """
-        if not self._nodes or any(node.kind in ("opaque", "random") for node in self._nodes):
+        if not self._nodes or any(node.primitive in (prim.OPAQUE, prim.RANDOM) for node in self._nodes):
             return None
         per_call, shortest = (self.cost + 1) / len(self._nodes), self.batch_length()
-        product = max((node.size * node.args[0].shape[-1] for node in self._nodes if node.kind == "matmul"), default=1)
-        length = int(min(np.clip(_LONG_CALL / per_call, shortest, 5 * shortest), _SERIAL_PRODUCT / max(product, 1)))
-        return length if length * per_call > _LONG_CALL / 4 else None
+        product = max(
+            (node.size * node.args[0].shape[-1] for node in self._nodes if node.primitive is prim.MATMUL), default=1
+        )
+        length = int(
+            min(
+                np.clip(_LONG_CALL / per_call, shortest, _STRETCH_FOR_THREADS * shortest),
+                _SERIAL_PRODUCT / max(product, 1),
+            )
+        )
+        return length if length * per_call > _SHORTEST_CALL else None
 
 
 def examples(nodes: Sequence[Node]) -> list[Array]:
     """The nodes' values, without a batch axis, when each input has its example value."""
-    inputs = [node for node in ancestors(nodes) if node.kind == "input"]
+    inputs = [node for node in ancestors(nodes) if node.primitive is prim.INPUT]
     return [array[0, ...] for array in Program(inputs, nodes)(*(node.data for node in inputs))]
 
 
 def _absorbing_kernel(node: Node) -> Any:
-    if node.kind == "opaque":
+    if node.primitive is prim.OPAQUE:
         return node.data.absorbing or node.kernel
     return absorbing_multiply if node.kernel is np.multiply else node.kernel
 
 
 def _elements(node: Node) -> float:
-    if node.kind == "matmul":
-        return node.size * (1 + node.args[0].shape[-1] / 20)
-    if node.kind == "gram":
-        return node.args[2].size * (1 + node.args[0].shape[0] * node.args[1].shape[0] / 20)
-    if node.kind == "opaque":
+    if node.primitive is prim.MATMUL:
+        return node.size * (1 + node.args[0].shape[-1] / _BLAS_GAIN)
+    if node.primitive is prim.GRAM:
+        return node.args[2].size * (1 + node.args[0].shape[0] * node.args[1].shape[0] / _BLAS_GAIN)
+    if node.primitive is prim.OPAQUE:
         return node.data.cost
-    if node.kind in ("reshape", "transpose", "broadcast", "item"):
-        return 0
-    return _SLOW.get(node.kind, 1) * max([node.size, *(arg.size for arg in node.args)])
+    return node.primitive.cost * max([node.size, *(arg.size for arg in node.args)])

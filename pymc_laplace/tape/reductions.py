@@ -7,13 +7,15 @@ import numpy as np
 import pytensor.scalar as ps
 from scipy import sparse
 
-from pymc_laplace.arrays import Array, Shape
-from pymc_laplace.tape.bounds import bounds, interval, softmax_axes
+from pymc_laplace.arrays import Shape
+from pymc_laplace.tape import primitives as prim
 from pymc_laplace.tape.elementwise import add, apply, cast, exp, log, multiply, negate, subtract, switch
 from pymc_laplace.tape.moves import broadcast, pad, reduce_axes, reshape, sparse_map, swap_last
 from pymc_laplace.tape.node import Node, full, operation
+from pymc_laplace.tape.ranges import bounds, interval, softmax_axes
 
-_WIDE = 100
+_WIDE, _DENSEST, _FIRST_ROWS = 100, 0.1, 10
+"""A sparse product beats the BLAS from about this width and below this share of entries. A few rows rule most out."""
 
 
 def sum_axes(x: Node, axes: Sequence[int]) -> Node:
@@ -21,18 +23,18 @@ def sum_axes(x: Node, axes: Sequence[int]) -> Node:
     shape = tuple(1 if axis in axes else length for axis, length in enumerate(x.shape))
     if x.size == 0:
         return full(shape, 0.0)
-    if x.kind == "broadcast":
+    if x.primitive is prim.BROADCAST:
         repeats = math.prod(x.shape[axis] for axis in axes if x.args[0].shape[axis] == 1)
         return broadcast(multiply(repeats, sum_axes(x.args[0], axes)), shape)
     if axes and softmax_axes(x) == tuple(sorted(axes)) and interval(x).is_finite:
         return full(shape, 1.0)
-    if x.kind == "Neg":
+    if x.primitive is prim.NEG:
         return negate(sum_axes(x.args[0], axes))
-    if x.kind == "Mul" and x.ndim == 2 and list(axes) == [0] and x.args[0].is_constant:
+    if x.primitive is prim.MUL and x.ndim == 2 and list(axes) == [0] and x.args[0].is_constant:
         data, weights = x.args
         if weights.shape == (data.shape[0], 1) and min(data.shape) > 1:  # (X * beta).sum(-1)
             return matmul(swap_last(weights), data)
-    return reduce_axes("sum", np.add.reduce, cast(x, float), axes, float)
+    return reduce_axes(prim.SUM, cast(x, float), axes)
 
 
 def total(x: Node) -> Node:
@@ -46,13 +48,13 @@ def sum_to(x: Node, shape: Shape) -> Node:
 
 def frozen(x: Node) -> Node:
     """An offset that cancels analytically, so it needs no derivative; 0 where it is not finite."""
-    return operation("frozen", lambda array: np.where(np.isfinite(array), array, 0.0), (x,), x.shape)
+    return operation(prim.FROZEN, (x,), x.shape)
 
 
 def maximum(x: Node, axes: Sequence[int]) -> Node:
     """The largest element, plus a zero that shares its derivative among those that tie."""
     x = cast(x, float)
-    peak = reduce_axes("peak", np.maximum.reduce, x, axes, float)
+    peak = reduce_axes(prim.PEAK, x, axes)
     if peak is x or x.is_constant:
         return peak
     is_largest = apply(ps.eq, x, peak)
@@ -64,7 +66,7 @@ def maximum(x: Node, axes: Sequence[int]) -> Node:
 def log_sum_exp(x: Node, axes: Sequence[int]) -> Node:
     if not x.size:
         return log(sum_axes(x, axes))
-    peak = frozen(reduce_axes("peak", np.maximum.reduce, x, axes, float))
+    peak = frozen(reduce_axes(prim.PEAK, x, axes))
     return add(peak, log(sum_axes(exp(subtract(x, peak)), axes)))
 
 
@@ -75,19 +77,19 @@ def log_add_exp(*terms: Node) -> Node:
 
 def stable_log(x: Node) -> Node:
     """The logarithm, through a log-sum-exp where `x` is a sum of exponentials written out by hand."""
-    if x.kind == "reshape":
+    if x.primitive is prim.RESHAPE:
         return reshape(stable_log(x.args[0]), x.shape)
-    if x.kind == "sum" and _is_exponential(x.args[0]):
+    if x.primitive is prim.SUM and _is_exponential(x.args[0]):
         return log_sum_exp(stable_log(x.args[0]), x.data)
-    if x.kind == "Add" and _is_exponential(x):
+    if x.primitive is prim.ADD and _is_exponential(x):
         return log_add_exp(*map(stable_log, x.args))
     return log(x)
 
 
 def _is_exponential(x: Node) -> bool:
-    if x.kind == "Mul":
-        return any(arg.kind == "Exp" for arg in x.args) and all(bounds(arg)[0] >= 0 for arg in x.args)
-    return all(map(_is_exponential, x.args)) if x.kind == "Add" else x.kind == "Exp"
+    if x.primitive is prim.MUL:
+        return any(arg.primitive is prim.EXP for arg in x.args) and all(bounds(arg)[0] >= 0 for arg in x.args)
+    return all(map(_is_exponential, x.args)) if x.primitive is prim.ADD else x.primitive is prim.EXP
 
 
 def matmul(left: Node, right: Node) -> Node:
@@ -103,28 +105,15 @@ def matmul(left: Node, right: Node) -> Node:
         return full(shape, 0.0)
     if left.size == left.shape[-1] and right.size == math.prod(right.shape[-2:]) and _is_mostly_zero(right):
         return sparse_map(sparse.csr_array(right.value.reshape(right.shape[-2:]).T), left, shape)
-    return operation("matmul", _matmul, (left, right), shape)
+    return operation(prim.MATMUL, (left, right), shape)
 
 
 def _is_mostly_zero(matrix: Node) -> bool:
     """Whether this is a large constant with few entries in each row, such as dummy variables or an adjacency."""
     if not matrix.is_constant or matrix.shape[-2] < _WIDE:
         return False
-    parts = (matrix.value[..., :10], matrix.value)
-    return all(np.count_nonzero(part, axis=-2).max() < 0.1 * matrix.shape[-2] for part in parts)
-
-
-def _matmul(left: Array, right: Array) -> Array:
-    """One BLAS call wherever either side is a single matrix."""
-    if right.size == right.shape[-2] * right.shape[-1]:
-        product = left.reshape(-1, left.shape[-1]) @ right.reshape(right.shape[-2:])
-        return product.reshape(*left.shape[:-1], right.shape[-1])
-    if left.size == left.shape[-2] * left.shape[-1] and right.shape[-1] == 1:
-        return _matmul(right.mT, left.mT).mT
-    if len(left) == 1 and right.size == len(right) * left.shape[-1]:  # a stack of data times each member's vector
-        product = right.reshape(len(right), -1) @ left.reshape(-1, left.shape[-1]).T
-        return product.reshape(len(right), *left.shape[1:-1], 1)
-    return left @ right
+    parts = (matrix.value[..., :_FIRST_ROWS], matrix.value)
+    return all(np.count_nonzero(part, axis=-2).max() < _DENSEST * matrix.shape[-2] for part in parts)
 
 
 def matmul_adjoint(node: Node, slot: int, adjoint: Node) -> Node:
@@ -134,6 +123,4 @@ def matmul_adjoint(node: Node, slot: int, adjoint: Node) -> Node:
 
 
 def cumulative_sum(x: Node, axis: int, backwards: bool = False) -> Node:
-    flip = (slice(None),) * (axis + 1) + (slice(None, None, -1 if backwards else 1),)
-    data = (axis, backwards)
-    return operation("cumsum", lambda array: array[flip].cumsum(axis + 1)[flip], (x,), x.shape, x.dtype, data, data)
+    return operation(prim.CUMSUM, (x,), x.shape, x.dtype, (axis, backwards), (axis, backwards))

@@ -12,8 +12,8 @@ from pytensor.link.vm import VMLinker
 from scipy import sparse
 
 from pymc_laplace.tape.intervals import FINITE, UNKNOWN
+from pymc_laplace.tape.lower.opaque import flip
 from pymc_laplace.tape.node import placeholder
-from pymc_laplace.tape.opaque import flip
 from pymc_laplace.tape.program import Program
 
 AS_WRITTEN = Mode(VMLinker(use_cloop=False, c_thunks=False), None).register(

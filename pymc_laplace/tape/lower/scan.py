@@ -10,11 +10,11 @@ from pytensor.graph.basic import Apply
 
 from pymc_laplace.arrays import Array
 from pymc_laplace.errors import LaplaceError
-from pymc_laplace.tape.bounds import interval
 from pymc_laplace.tape.intervals import UNKNOWN
+from pymc_laplace.tape.lower.opaque import Call, InexpressibleError, nodes_among, opaque
 from pymc_laplace.tape.node import Node, ancestors, dependents, placeholder
-from pymc_laplace.tape.opaque import Call, InexpressibleError, nodes_among, opaque
 from pymc_laplace.tape.program import STEP_COST, Program, examples
+from pymc_laplace.tape.ranges import interval
 
 type Lower = Callable[[Sequence[Any], dict[Any, Any]], list[Any]]
 type Place = tuple[int, int]

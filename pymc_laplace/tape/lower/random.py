@@ -9,8 +9,9 @@ from pytensor.graph.basic import Apply
 from pytensor.tensor.random import basic
 
 from pymc_laplace.arrays import Array
+from pymc_laplace.tape import primitives as prim
+from pymc_laplace.tape.lower.opaque import flip, one_at_a_time
 from pymc_laplace.tape.node import Node, operation
-from pymc_laplace.tape.opaque import flip, one_at_a_time
 from pymc_laplace.tape.program import examples
 
 # The Ops of these common priors draw through scipy.stats, whose import takes longer than a small fit.
@@ -40,4 +41,4 @@ def random_variable(apply: Apply, noise: Node, size: Node | None, *parameters: N
 
     shape = kernel(*(value[None] for value in examples([noise, *parameters]))).shape[1:]
     dtype = float if op.dtype.startswith("float") else op.dtype
-    return [noise, operation("random", kernel, (noise, *parameters), shape, dtype, key=object())]
+    return [noise, operation(prim.RANDOM, (noise, *parameters), shape, dtype, kernel, key=object())]

@@ -13,11 +13,13 @@ from pytensor.graph.traversal import ancestors
 
 from pymc_laplace.arrays import Array
 from pymc_laplace.tape import failures
-from pymc_laplace.tape.core import Assumption, assumptions
-from pymc_laplace.tape.lower import Known, lower_or_seal, seal
+from pymc_laplace.tape import primitives as prim
+from pymc_laplace.tape.lower.core import Assumption, assumptions
+from pymc_laplace.tape.lower.graph import Known, lower, lower_or_seal, seal
+from pymc_laplace.tape.lower.opaque import InexpressibleError
+from pymc_laplace.tape.lower.sealed import Sealed
 from pymc_laplace.tape.node import Node
 from pymc_laplace.tape.program import Program
-from pymc_laplace.tape.sealed import Sealed
 
 type Agreement = Callable[[Array, Array, float], bool]
 """Whether two batches of results are equal, given the relative error that rounding may cause."""
@@ -47,26 +49,45 @@ def values_agree(ours: Array, theirs: Array, relative: float) -> bool:
 
 
 @dataclass
-class Auditor:
-    """Points come as one batched array for each of `inputs`. `built` is as for `seal`."""
+class Translator:
+    """Lowers graphs, and audits them at points, which are a batched array for each input. `built` is as for `seal`."""
 
     known: Known
     noise: Node | None = None
     built: dict[Any, Sealed] = field(default_factory=dict)
     _assumptions: dict[Any, list[Assumption] | None] = field(default_factory=dict)
 
+    def lowered(self, graph: Any) -> Node:
+        return lower_or_seal(graph, self.known, self.noise)
+
+    def sealed(self, graph: Any) -> Node:
+        return seal([graph], self.known, self.noise, self.built)[0]
+
+    def term(self, elements: Any, fixed: Any) -> Node:
+        """A log density's elements; or if the tape cannot express them, `fixed`, which has their sum."""
+        try:
+            return lower([elements, fixed], self.known, self.noise)[0]
+        except InexpressibleError:
+            return self.sealed(fixed)
+
     def is_inside_the_core(self, graph: Any) -> bool:
         if graph not in self._assumptions:
             self._assumptions[graph] = assumptions(graph, self.known)
         return self._assumptions[graph] is not None
 
-    def misread(
-        self, graphs: Sequence[Any], points: Mapping[Node, Array], agree: Agreement, outlying: int = 0
-    ) -> list[Any]:
-        """The graphs whose tape differs from PyTensor. Those that PyTensor evaluates already are skipped.
+    def misread_terms(self, graphs: Sequence[Any], points: Mapping[Node, Array], outlying: int = 0) -> list[Any]:
+        """The log densities whose tape differs from PyTensor. Those that PyTensor evaluates already are skipped.
 
         The last `outlying` points count only where the tape finds them impossible and PyTensor does not.
         """
+        return self._misread(graphs, points, log_densities_agree, outlying)
+
+    def misread_values(self, graphs: Sequence[Any], points: Mapping[Node, Array]) -> list[Any]:
+        return self._misread(graphs, points, values_agree, 0)
+
+    def _misread(
+        self, graphs: Sequence[Any], points: Mapping[Node, Array], agree: Agreement, outlying: int
+    ) -> list[Any]:
         graphs = [graph for graph in graphs if graph.owner and graph in self.known]
         count = len(next(iter(points.values()), [None])) - outlying
         with np.errstate(all="ignore"), failures.watching():
@@ -129,8 +150,7 @@ def lower_any(output: Any, known: Known, points: Mapping[Node, Array] | None = N
 
     By default the one point is that of the inputs' examples.
     """
-    examples = {node: node.data for node in known.values() if isinstance(node, Node) and node.kind == "input"}
-    node, auditor = lower_or_seal(output, known), Auditor(known)
-    if auditor.misread([output], points or examples, values_agree):
-        return seal([output], known, built=auditor.built)[0]
-    return node
+    examples = {node: node.data for node in known.values() if isinstance(node, Node) and node.primitive is prim.INPUT}
+    translator = Translator(known)
+    node = translator.lowered(output)
+    return translator.sealed(output) if translator.misread_values([output], points or examples) else node

@@ -24,12 +24,12 @@ from pytensor.tensor.reshape import JoinDims, SplitDims
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 
 from pymc_laplace.arrays import Array
-from pymc_laplace.tape.kernels import kernel_of
-from pymc_laplace.tape.lower import Known
-from pymc_laplace.tape.lower_elementwise import SCALAR_OPS, scalar_op
+from pymc_laplace.tape import primitives as prim
+from pymc_laplace.tape.lower.elementwise import SCALAR_OPS, scalar_op
+from pymc_laplace.tape.lower.graph import Known
+from pymc_laplace.tape.lower.opaque import nodes_among
+from pymc_laplace.tape.lower.sealed import core_op
 from pymc_laplace.tape.node import Node, ancestors
-from pymc_laplace.tape.opaque import nodes_among
-from pymc_laplace.tape.sealed import core_op
 
 CORE_OPS = frozenset(
     {
@@ -57,7 +57,7 @@ class Assumption:
     result: Node
 
     def holds(self, arrays: Sequence[Array]) -> bool:
-        kernel = kernel_of(self.op)
+        kernel = prim.function_of(self.op)
         return bool(((reduce(kernel, arrays) if len(arrays) > 1 else kernel(*arrays)) == self.result.data).all())
 
 
@@ -76,7 +76,7 @@ def assumptions(graph: Any, known: Known) -> list[Assumption] | None:
 
 
 def _is_foreign_call(node: Node) -> bool:
-    return node.kind == "opaque" and type(core_op(node.data.apply)) not in _CORE_CALLS
+    return node.primitive is prim.OPAQUE and type(core_op(node.data.apply)) not in _CORE_CALLS
 
 
 def _varying(graph: Any, known: Known) -> Iterator[Apply]:

@@ -11,12 +11,12 @@ from pytensor.graph.basic import Apply
 from pymc_laplace.arrays import Array
 from pymc_laplace.tape import elementwise as ew
 from pymc_laplace.tape import failures
-from pymc_laplace.tape.kernels import KERNELS, IntegerOp
+from pymc_laplace.tape.lower.opaque import Call, one_at_a_time, opaque
 from pymc_laplace.tape.node import Node
-from pymc_laplace.tape.opaque import Call, one_at_a_time, opaque
+from pymc_laplace.tape.primitives import OF_SCALAR_OP, IntegerOp
 from pymc_laplace.tape.reductions import stable_log
 
-SCALAR_OPS = frozenset({*KERNELS, ps.Second, ps.Identity, ps.Cast, ps.Clip})
+SCALAR_OPS = frozenset({*OF_SCALAR_OP, ps.Second, ps.Identity, ps.Cast, ps.Clip})
 _SAME_IN_ANY_DTYPE = (ps.Second, ps.Identity, ps.Cast, ps.LogicalComparison, ps.FixedLogicalComparison)
 _BITWISE = (ps.AND, ps.OR, ps.XOR, ps.Invert)
 _ON_BOOLEANS = {ps.Add: ps.or_, ps.Maximum: ps.or_, ps.Mul: ps.and_, ps.Minimum: ps.and_}

@@ -7,12 +7,9 @@ import numpy as np
 import pytensor.scalar as ps
 
 from pymc_laplace.arrays import Array
-from pymc_laplace.tape.bounds import interval
-from pymc_laplace.tape.checks import all_of, constraints
-from pymc_laplace.tape.degree import degree_of
+from pymc_laplace.tape import primitives as prim
 from pymc_laplace.tape.elementwise import PARAMETER_CHECK, add, apply, cast, is_check, multiply, negate, switch
 from pymc_laplace.tape.moves import (
-    MOVES,
     SHORT_AXIS,
     broadcast,
     element_ids,
@@ -22,10 +19,14 @@ from pymc_laplace.tape.moves import (
     reshape,
     slices_along,
 )
-from pymc_laplace.tape.node import Node, ancestors, constant, is_elementwise, placeholder
+from pymc_laplace.tape.node import Node, ancestors, constant, placeholder
+from pymc_laplace.tape.ranges import interval
 from pymc_laplace.tape.reductions import frozen
+from pymc_laplace.tape.structure.constraints import all_of, constraints
+from pymc_laplace.tape.structure.degree import degree_of
 
 MOST_PREDICTORS = 3
+"""A location, a scale and a shape. Quadrature over a row grows exponentially in their number."""
 
 
 class NotRowwiseError(Exception):
@@ -69,22 +70,24 @@ class Rows:
         return self._seen[key]
 
     def _expand(self, node: Node, index: Array) -> Node:
-        is_wrapper = (is_elementwise(node) or node.kind in MOVES) and sum(arg in self.degrees for arg in node.args) == 1
+        is_wrapper = (node.primitive.is_elementwise or node.primitive.is_move) and sum(
+            arg in self.degrees for arg in node.args
+        ) == 1
         if is_check(node) and node.args[0] in self.degrees:
             return self._checked(node, index)
         if self.degrees[node] == 1 and not is_wrapper:
             return self._predictor(node, index)
-        if is_elementwise(node):
+        if node.primitive.is_elementwise:
             return apply(node.data, *(self._at(arg, _broadcast_index(node, arg, index)) for arg in node.args))
-        if node.kind in MOVES:
+        if node.primitive.is_move:
             return self._move(node, index)
-        if node.kind in ("frozen", "cast"):
+        if node.primitive in (prim.FROZEN, prim.CAST):
             inner = self._at(node.args[0], index)
-            return frozen(inner) if node.kind == "frozen" else cast(inner, node.dtype)
-        if node.kind in ("sum", "peak") and node.args[0].size <= SHORT_AXIS * node.size:
+            return frozen(inner) if node.primitive is prim.FROZEN else cast(inner, node.dtype)
+        if node.primitive in (prim.SUM, prim.PEAK) and node.args[0].size <= SHORT_AXIS * node.size:
             ids = slices_along(node.args[0].shape, node.data)
             parts = [self._at(node.args[0], _follow(origin, index)) for origin in ids]
-            return add(*parts) if node.kind == "sum" else apply(ps.maximum, *parts)
+            return add(*parts) if node.primitive is prim.SUM else apply(ps.maximum, *parts)
         raise NotRowwiseError
 
     def _checked(self, check: Node, index: Array) -> Node:
@@ -140,7 +143,7 @@ def _with_degrees(part: Node, degrees: dict[Node, int]) -> Node:
 
 def _outermost_check(term: Node, degrees: dict[Node, int]) -> Node | None:
     """The term as a check of its whole self. PyMC adds a transform's Jacobian to the checked density."""
-    if term.kind == "Add" and is_check(term.args[0]) and term.args[0].args[0] in degrees:
+    if term.primitive is prim.ADD and is_check(term.args[0]) and term.args[0].args[0] in degrees:
         condition, inside, failure = term.args[0].args
         term = apply(PARAMETER_CHECK, condition, add(inside, term.args[1]), failure)
     return term if is_check(term) and term.args[0].size == 1 else None
@@ -162,16 +165,16 @@ def _summands(term: Node, degrees: dict[Node, int]) -> Iterator[Node]:
     args = term.args
     if degrees.get(term, 0) <= 2:
         yield term
-    elif term.kind == "reshape" or (term.kind == "sum" and term.size == 1):
+    elif term.primitive is prim.RESHAPE or (term.primitive is prim.SUM and term.size == 1):
         yield from summands(args[0], degrees)
     elif check := _outermost_check(term, degrees):
         for part in _unchecked(check, degrees):
             yield from summands(_with_degrees(part, degrees), degrees)
-    elif term.size == 1 and term.kind in ("Add", "Sub", "Neg"):
+    elif term.size == 1 and term.primitive in (prim.ADD, prim.SUB, prim.NEG):
         for slot, arg in enumerate(args):
-            is_negated = term.kind == "Neg" or (term.kind == "Sub" and slot == 1)
+            is_negated = term.primitive is prim.NEG or (term.primitive is prim.SUB and slot == 1)
             yield from (negate(part) if is_negated else part for part in summands(arg, degrees))
-    elif term.size == 1 and term.kind == "Mul" and not all(arg in degrees for arg in args):
+    elif term.size == 1 and term.primitive is prim.MUL and not all(arg in degrees for arg in args):
         fixed, varying = sorted(args, key=lambda arg: arg in degrees)
         yield from (multiply(reshape(fixed, ()), part) for part in summands(varying, degrees))
     else:

@@ -8,12 +8,13 @@ from functools import cached_property
 import numpy as np
 
 from pymc_laplace.arrays import Array, Shape
+from pymc_laplace.tape import primitives as prim
 from pymc_laplace.tape.elementwise import add, chain
 from pymc_laplace.tape.moves import broadcast, element_ids, fingerprint, pad, reshape, transpose
 from pymc_laplace.tape.node import Node, constant, operation
 
-_WORTH_COPYING = 2**18
-_NARROW = 16
+_WORTH_COPYING, _NARROW = 2**18, 16
+"""A block that fits in cache (2 MB), or has few columns, is cheaper to copy than to multiply on its own."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +78,7 @@ def slim(values: Node) -> Node:
     """Values without broadcasting, except along the width."""
     if values.uniform is not None:
         return broadcast(constant(values.uniform), (values.shape[0], *(1,) * (values.ndim - 1)))
-    if values.kind == "broadcast":
+    if values.primitive is prim.BROADCAST:
         return broadcast(values.args[0], (values.shape[0], *values.args[0].shape[1:]))
     return values
 
@@ -105,11 +106,7 @@ def take_positions(values: Node, index: Array) -> Node:
     shape = (values.shape[0], *index.shape)
     if math.prod(shape) == values.size and np.array_equal(index.ravel(), np.arange(index.size)):
         return reshape(values, shape)
-
-    def kernel(array: Array) -> Array:
-        return array.reshape(len(array), shape[0], -1).take(index, axis=2)
-
-    return operation("positions", kernel, (values,), shape, key=fingerprint(index))
+    return operation(prim.POSITIONS, (values,), shape, data=index, key=fingerprint(index))
 
 
 def merged(blocks: Iterable[Block]) -> tuple[Block, ...]:
@@ -128,10 +125,5 @@ def consolidated(blocks: Sequence[Block]) -> list[Block]:
         return list(blocks)
     shape = np.broadcast_shapes(*{block.values.shape[1:] for block in small})
     cols = np.concatenate([block.cols for block in small])
-
-    def kernel(*arrays: Array) -> Array:
-        rows = np.concatenate([np.broadcast_to(array[0], (array.shape[1], *shape)) for array in arrays])
-        return np.asfortranarray(rows)[None]
-
-    values = operation("stack", kernel, tuple(block.values for block in small), (len(cols), *shape))
+    values = operation(prim.STACK, tuple(block.values for block in small), (len(cols), *shape))
     return [Block(values, cols), *(block for block in blocks if block not in set(small))]

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from pymc_laplace.arrays import Array, Shape
-from pymc_laplace.tape.blocks import Block, compact_origin, merged, realign, slim
+from pymc_laplace.tape import primitives as prim
+from pymc_laplace.tape.derivatives.blocks import Block, compact_origin, merged, realign, slim
+from pymc_laplace.tape.derivatives.partials import partial
 from pymc_laplace.tape.elementwise import add, chain, multiply
 from pymc_laplace.tape.moves import (
-    MOVES,
     broadcast,
     element_ids,
     gather,
@@ -19,15 +20,21 @@ from pymc_laplace.tape.moves import (
     slices_along,
     without_units,
 )
-from pymc_laplace.tape.node import Node, ancestors, constant, dependents, full, is_elementwise
-from pymc_laplace.tape.partials import partial
+from pymc_laplace.tape.node import Node, ancestors, constant, dependents, full
 from pymc_laplace.tape.reductions import matmul, sum_axes
 
 type Bundle = tuple[Block, ...]
 type Tangent = dict[Bundle, Node]
 """A Jacobian as a sum of bundles, each scaled elementwise. The scale is kept apart to spare copies of data."""
 
-_LONG_SUM, _NARROW, _FEW_TERMS, _MOST_ELEMENTS = 32, 8, 6, 3e8
+_LONG_SUM = 32
+"""A scalar that reads more parameters than this becomes a column of its own, so that it fills in no dense block."""
+_NARROW, _FEW_TERMS = 8, 6
+"""A Jacobian wider than this is not copied to be moved, nor to be summed over as few terms as a softmax has."""
+_MOST_ELEMENTS, _MOST_INDICES = 3e8, 3e7
+"""The largest Jacobian that is stored, 2.4 GB; and the largest index into one, of which several copies are made."""
+_WIDEST_PER_PARAMETER, _ALWAYS_NARROW = 4, 64
+"""A Jacobian this much wider than the parameters are many repeats its columns: Hessian-vector products cost less."""
 
 
 class UnstructuredError(Exception):
@@ -65,20 +72,24 @@ class Tangents:
         return _flatten(self[node])
 
     def _derive(self, node: Node) -> Tangent:
-        if is_elementwise(node):
+        if node.primitive.is_elementwise:
             return self._elementwise(node)
-        if node.kind in MOVES:
+        if node.primitive.is_move:
             return self._move(node)
-        if node.kind == "sum" and node.args[0].size <= _FEW_TERMS * node.size and _is_wide(self._known[node.args[0]]):
+        if (
+            node.primitive is prim.SUM
+            and node.args[0].size <= _FEW_TERMS * node.size
+            and _is_wide(self._known[node.args[0]])
+        ):
             # Term by term, as in a softmax, so that a design matrix is never copied.
             terms = (origin.reshape(node.shape) for origin in slices_along(node.args[0].shape, node.data))
             return _gathered(part for origin in terms for part in self._moved(node.args[0], origin))
-        match node.kind:
-            case "sum":
+        match node.primitive:
+            case prim.SUM:
                 blocks = [_summed(block, node.data, node.args[0].shape) for block in self.blocks(node.args[0])]
-            case "matmul":
+            case prim.MATMUL:
                 blocks = [_multiplied(block, node, slot) for slot in (0, 1) for block in self.blocks(node.args[slot])]
-            case "sparse" | "cumsum":
+            case prim.SPARSE | prim.CUMSUM:
                 index, weights = as_weighted_sum(node)
                 spread = (
                     block.moved(node.args[0].shape, index).scaled(constant(weights))
@@ -86,7 +97,7 @@ class Tangents:
                 )
                 blocks = [_summed(b, [0], index.shape).reshaped((1, *node.shape), node.shape) for b in spread]
             case _:
-                raise UnstructuredError(node.kind)
+                raise UnstructuredError(node.primitive.name)
         return self._condensed(merged(blocks), node)
 
     def _condensed(self, blocks: Bundle, node: Node) -> Tangent:
@@ -96,8 +107,8 @@ class Tangents:
             unit = (1,) * (node.ndim + 1)
             return _unscaled([Block(full(unit, 1.0), np.full(unit, self.size + len(self.sums) - 1))])
         computed = sum(block.values.size for block in blocks if not block.values.is_constant)
-        if width > 4 * self.size + 64 or computed > _MOST_ELEMENTS:
-            raise UnstructuredError(node.kind)
+        if width > _WIDEST_PER_PARAMETER * self.size + _ALWAYS_NARROW or computed > _MOST_ELEMENTS:
+            raise UnstructuredError(node.primitive.name)
         return _unscaled(blocks)
 
     def _elementwise(self, node: Node) -> Tangent:
@@ -107,7 +118,7 @@ class Tangents:
             for bundle, scale in self._known[arg].items()
         ]
         tangent = _gathered(scaled)
-        if node.kind not in ("Add", "Sub"):
+        if node.primitive not in (prim.ADD, prim.SUB):
             return tangent
         # The terms of a linear predictor become one bundle, so that they share one weight.
         fixed = {bundle: scale for bundle, scale in tangent.items() if self._varying.isdisjoint(_sources(scale))}
@@ -117,9 +128,9 @@ class Tangents:
 
     def _move(self, node: Node) -> Tangent:
         source = node.args[0]
-        if node.kind == "broadcast":
+        if node.primitive is prim.BROADCAST:
             return self._known[source]
-        if node.kind == "reshape" and without_units(source.shape) == without_units(node.shape):
+        if node.primitive is prim.RESHAPE and without_units(source.shape) == without_units(node.shape):
             return reshaped(self._known[source], source.shape, node.shape)
         pairs = zip(node.args, origins(node), strict=True)
         return _gathered(part for arg, origin in pairs for part in self._moved(arg, origin))
@@ -148,18 +159,18 @@ def reshaped(tangent: Tangent, source: Shape, target: Shape) -> Tangent:
 
 def as_weighted_sum(node: Node) -> tuple[Array, Array]:
     """A sparse map or a cumulative sum as Σ weights · x[index] over a new first axis."""
-    if node.kind == "cumsum":
+    if node.primitive is prim.CUMSUM:
         axis, backwards = node.data
         length, ids = node.shape[axis], element_ids(node.shape)
-        if length * node.size > _MOST_ELEMENTS / 10:
-            raise UnstructuredError(node.kind)
+        if length * node.size > _MOST_INDICES:
+            raise UnstructuredError(node.primitive.name)
         index = np.broadcast_to(np.expand_dims(np.moveaxis(ids, axis, 0), axis + 1), (length, *node.shape))
         shape = (length, *(length if other == axis else 1 for other in range(node.ndim)))
         return index, (np.tri(length) if backwards else np.tri(length).T).reshape(shape)
     counts = np.diff(node.data.indptr)
     slots = np.arange(max(counts.max(), 1))[:, None]
-    if slots.size * node.size > _MOST_ELEMENTS / 10:
-        raise UnstructuredError(node.kind)
+    if slots.size * node.size > _MOST_INDICES:
+        raise UnstructuredError(node.primitive.name)
     # Padding repeats a row's last entry with no weight, which adds nothing to the Hessian's pattern.
     entries = np.maximum(node.data.indptr[:-1] + np.minimum(slots, counts - 1), 0)
     index, weights = node.data.indices[entries].astype(int), node.data.data[entries] * (slots < counts)
@@ -171,7 +182,7 @@ def _is_wide(tangent: Tangent) -> bool:
 
 
 def _sources(scale: Node) -> list[Node]:
-    return [node for node in ancestors([scale]) if node.kind == "input"]
+    return [node for node in ancestors([scale]) if node.primitive is prim.INPUT]
 
 
 def _narrowed(scale: Node) -> Node:

@@ -8,10 +8,11 @@ import numpy as np
 from pytensor.graph.basic import Apply
 
 from pymc_laplace.tape import elementwise as ew
+from pymc_laplace.tape import primitives as prim
 from pymc_laplace.tape import reductions
+from pymc_laplace.tape.lower.opaque import Call, one_at_a_time, opaque
 from pymc_laplace.tape.moves import SHORT_AXIS, gather, reduce_axes, reshape, slices_along
 from pymc_laplace.tape.node import Node
-from pymc_laplace.tape.opaque import Call, one_at_a_time, opaque
 from pymc_laplace.tape.reductions import cumulative_sum, log_sum_exp, maximum, sum_axes
 
 
@@ -40,11 +41,11 @@ def total(apply: Apply, x: Node) -> Any:
 
 
 def every(apply: Apply, x: Node) -> Node:
-    return _reduced(apply, ew.cast(x, bool), lambda x, axes: reduce_axes("all", np.logical_and.reduce, x, axes, bool))
+    return _reduced(apply, ew.cast(x, bool), lambda x, axes: reduce_axes(prim.ALL, x, axes, bool))
 
 
 def some(apply: Apply, x: Node) -> Node:
-    return _reduced(apply, ew.cast(x, bool), lambda x, axes: reduce_axes("any", np.logical_or.reduce, x, axes, bool))
+    return _reduced(apply, ew.cast(x, bool), lambda x, axes: reduce_axes(prim.ANY, x, axes, bool))
 
 
 def largest(apply: Apply, x: Node) -> Any:

@@ -5,11 +5,12 @@ from enum import Flag
 from functools import reduce
 from operator import and_
 
-from pymc_laplace.tape.bounds import bounds, peak_behind
-from pymc_laplace.tape.checks import constraints, outcome
+from pymc_laplace.tape import primitives as prim
 from pymc_laplace.tape.elementwise import is_check
-from pymc_laplace.tape.moves import MOVES
 from pymc_laplace.tape.node import Node, ancestors, dependents
+from pymc_laplace.tape.primitives import Form
+from pymc_laplace.tape.ranges import bounds, peak_behind
+from pymc_laplace.tape.structure.constraints import constraints, outcome
 
 
 class Curvature(Flag):
@@ -19,8 +20,7 @@ class Curvature(Flag):
         return {Curvature.CONVEX: Curvature.CONCAVE, Curvature.CONCAVE: Curvature.CONVEX}.get(self, self)
 
 
-_PRESERVING = MOVES | {"Add", "sum", "cumsum"}
-_RISING = {"Exp": Curvature.CONVEX, "Softplus": Curvature.CONVEX, "Log": Curvature.CONCAVE, "Log1p": Curvature.CONCAVE}
+_RISING = {Form.CONVEX_RISING: Curvature.CONVEX, Form.CONCAVE_RISING: Curvature.CONCAVE}
 
 
 def curvatures(outputs: Sequence[Node], inputs: Sequence[Node]) -> dict[Node, Curvature]:
@@ -39,24 +39,24 @@ def is_concave(output: Node, inputs: Sequence[Node]) -> bool:
 
 
 def _curvature(node: Node, known: dict[Node, Curvature]) -> Curvature:
-    args = [known.get(arg, Curvature.AFFINE) for arg in node.args]
+    form, args = node.primitive.form, [known.get(arg, Curvature.AFFINE) for arg in node.args]
     if peak := peak_behind(node):
         return Curvature.CONVEX & known[peak.args[0]]
-    if node.kind in _PRESERVING or (node.kind == "Switch" and node.args[0] not in known):
+    if form in (Form.MOVE, Form.SUM) or (node.primitive is prim.SWITCH and node.args[0] not in known):
         return reduce(and_, args)
-    if node.kind == "Switch" and (is_chosen := outcome(node.args[0])) is not None:
+    if node.primitive is prim.SWITCH and (is_chosen := outcome(node.args[0])) is not None:
         return args[1] if is_chosen else args[2]
-    if node.kind in ("Neg", "Sub"):
-        return -args[-1] & (args[0] if node.kind == "Sub" else Curvature.AFFINE)
-    if node.kind in ("Mul", "matmul"):
+    if slopes := node.primitive.slopes:
+        return reduce(and_, (arg if slope > 0 else -arg for slope, arg in zip(slopes, args, strict=True)))
+    if form is Form.PRODUCT:
         return _of_product(node, known)
-    if node.kind == "sparse":
-        return args[0] if args[0] == Curvature.AFFINE else Curvature.UNKNOWN
-    if node.kind in ("Sqr", "Abs") and args[0] == Curvature.AFFINE:
+    if form is Form.LINEAR and args[0] == Curvature.AFFINE:
+        return Curvature.AFFINE
+    if form in (Form.SQUARE, Form.CONVEX) and args[0] == Curvature.AFFINE:
         return Curvature.CONVEX
     if is_check(node):
         return _of_check(node, known)
-    return _RISING.get(node.kind, Curvature.UNKNOWN) & args[0]
+    return _RISING.get(form, Curvature.UNKNOWN) & args[0]
 
 
 def _of_check(node: Node, known: dict[Node, Curvature]) -> Curvature:
@@ -70,10 +70,10 @@ def _of_check(node: Node, known: dict[Node, Curvature]) -> Curvature:
 
 def _is_convex_set(condition: Node, known: dict[Node, Curvature]) -> bool:
     """Whether it says that a convex function lies below a concave one."""
-    if condition.kind not in ("LT", "LE", "GT", "GE"):
+    if condition.primitive not in (prim.LT, prim.LE, prim.GT, prim.GE):
         return False
     sides = [known.get(arg, Curvature.AFFINE) for arg in condition.args]
-    below, above = sides if condition.kind in ("LT", "LE") else sides[::-1]
+    below, above = sides if condition.primitive in (prim.LT, prim.LE) else sides[::-1]
     return Curvature.CONVEX in below and Curvature.CONCAVE in above
 
 

@@ -1,7 +1,7 @@
 """Reverse accumulation along the tape."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -9,13 +9,16 @@ import numpy as np
 from pytensor.gradient import pullback
 from pytensor.graph.basic import Apply, Constant
 
+from pymc_laplace.arrays import Shape
+from pymc_laplace.tape import primitives as prim
+from pymc_laplace.tape.derivatives.partials import NO_DERIVATIVE, partial
 from pymc_laplace.tape.elementwise import add, chain
-from pymc_laplace.tape.lower import lower_or_seal
+from pymc_laplace.tape.lower.graph import lower_or_seal
+from pymc_laplace.tape.lower.sealed import Sealed
 from pymc_laplace.tape.moves import broadcast, origins, reshape, scatter, sparse_map, transpose
-from pymc_laplace.tape.node import Node, ancestors, dependents, full, is_elementwise
-from pymc_laplace.tape.partials import NO_DERIVATIVE, partial
+from pymc_laplace.tape.node import Node, ancestors, dependents, full
+from pymc_laplace.tape.primitives import Derivative, Primitive
 from pymc_laplace.tape.reductions import cumulative_sum, matmul_adjoint, sum_to
-from pymc_laplace.tape.sealed import Sealed
 
 
 class NoDerivativeError(Exception):
@@ -36,7 +39,7 @@ def adjoints(output: Node, inputs: Sequence[Node]) -> dict[Node, Node]:
             found[node] = adjoint = add(*pending.pop(node))
             if node in sources or adjoint.uniform == 0:
                 continue
-            if node.kind == "item":
+            if node.primitive is prim.ITEM:
                 items[node.args[0]][node.data] = adjoint
                 continue
             flows = _through(node, adjoint, active)
@@ -53,35 +56,32 @@ def gradient(output: Node, inputs: Sequence[Node]) -> list[Node]:
 
 
 def _through(node: Node, adjoint: Node, active: set[Node]) -> Iterator[tuple[Node, Node]]:
-    destinations = origins(node) if node.kind == "gather" else []
+    destinations = origins(node) if node.primitive is prim.GATHER else []
     for slot, arg in enumerate(node.args):
         if arg not in active:
             continue
-        if is_elementwise(node):
-            yield arg, sum_to(chain(adjoint, partial(node, slot)), arg.shape)
-        elif node.kind == "gather":
-            yield arg, scatter(adjoint, destinations[slot], arg.shape)
-        elif node.kind == "matmul":
-            yield arg, matmul_adjoint(node, slot, adjoint)
-        else:
-            yield arg, _transposed(node, arg, adjoint)
+        match node.primitive.derivative:
+            case Derivative.ELEMENTWISE:
+                yield arg, sum_to(chain(adjoint, partial(node, slot)), arg.shape)
+            case Derivative.LINEAR if destinations:
+                yield arg, scatter(adjoint, destinations[slot], arg.shape)
+            case Derivative.LINEAR:
+                yield arg, _TRANSPOSES[node.primitive](adjoint, arg.shape, node.data)
+            case Derivative.BILINEAR:
+                yield arg, matmul_adjoint(node, slot, adjoint)
+            case _:
+                raise NoDerivativeError(node.primitive.name)
 
 
-def _transposed(node: Node, arg: Node, adjoint: Node) -> Node:
-    match node.kind:
-        case "reshape":
-            return reshape(adjoint, arg.shape)
-        case "transpose":
-            return transpose(adjoint, np.argsort(node.data).tolist())
-        case "broadcast":
-            return sum_to(adjoint, arg.shape)
-        case "sum":
-            return broadcast(adjoint, arg.shape)
-        case "sparse":
-            return sparse_map(node.data.T.tocsr(), adjoint, arg.shape)
-        case "cumsum":
-            return cumulative_sum(adjoint, node.data[0], not node.data[1])
-    raise NoDerivativeError(node.kind)
+_TRANSPOSES: dict[Primitive, Callable[[Node, Shape, Any], Node]] = {
+    prim.RESHAPE: lambda adjoint, shape, _: reshape(adjoint, shape),
+    prim.TRANSPOSE: lambda adjoint, _, order: transpose(adjoint, np.argsort(order).tolist()),
+    prim.BROADCAST: lambda adjoint, shape, _: sum_to(adjoint, shape),
+    prim.SUM: lambda adjoint, shape, _: broadcast(adjoint, shape),
+    prim.SPARSE: lambda adjoint, shape, matrix: sparse_map(matrix.T.tocsr(), adjoint, shape),
+    prim.CUMSUM: lambda adjoint, _, settings: cumulative_sum(adjoint, settings[0], not settings[1]),
+}
+"""From the adjoint of a linear node, the shape of its one argument and its `data`, to that argument's adjoint."""
 
 
 def _through_opaque(node: Node, seeds: Mapping[int, Node], active: set[Node]) -> Iterator[tuple[Node, Node]]:

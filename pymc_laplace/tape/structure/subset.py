@@ -1,13 +1,14 @@
-"""Some of a node's rows, computed without the others wherever the operations allow."""
+"""A subset of a node's rows, computed without the others wherever the operations allow."""
 
 from collections.abc import Collection
 
 import numpy as np
 
 from pymc_laplace.arrays import Array, Shape
+from pymc_laplace.tape import primitives as prim
 from pymc_laplace.tape.elementwise import apply, cast
 from pymc_laplace.tape.moves import broadcast, element_ids, gather, reduce_axes, reshape, sparse_map, transpose
-from pymc_laplace.tape.node import Node, constant, is_elementwise
+from pymc_laplace.tape.node import Node, constant
 from pymc_laplace.tape.reductions import frozen, matmul
 
 
@@ -39,31 +40,34 @@ class RowSlicer:
         shape = self._pick(np.broadcast_to(0, node.shape), axis).shape
         if node in self._given:
             return gather([node], self._pick(element_ids(node.shape), axis))
-        if is_elementwise(node):
+        if node.primitive.is_elementwise:
             return apply(node.data, *(self(arg, axis) for arg in node.args))
-        match node.kind:
-            case "gather" if axis == node.ndim - 1:
+        match node.primitive:
+            case prim.GATHER if axis == node.ndim - 1:
                 return self._slice_gather(node, shape)
-            case "gather":
+            case prim.GATHER:
                 return gather(node.args, self._pick(node.data, axis))
-            case "broadcast":
+            case prim.BROADCAST:
                 return broadcast(self(node.args[0], axis), shape)
-            case "transpose":
+            case prim.TRANSPOSE:
                 return transpose(self(node.args[0], node.data[axis]), node.data)
-            case "reshape" if (inner := _same_axis(node, axis)) is not None:
+            case prim.RESHAPE if (inner := _same_axis(node, axis)) is not None:
                 return reshape(self(node.args[0], inner), shape)
-            case "matmul":
+            case prim.MATMUL:
                 sides = zip(node.args, (node.ndim - 1, node.ndim - 2), strict=True)
                 return matmul(*(arg if axis == contracted else self(arg, axis) for arg, contracted in sides))
-            case "sum" | "peak":
-                reducer = np.add.reduce if node.kind == "sum" else np.maximum.reduce
-                return reduce_axes(node.kind, reducer, self(node.args[0], axis), node.data, float)
-            case "frozen":
+            case prim.SUM | prim.PEAK:
+                return reduce_axes(node.primitive, self(node.args[0], axis), node.data)
+            case prim.FROZEN:
                 return frozen(self(node.args[0], axis))
-            case "cast":
+            case prim.CAST:
                 return cast(self(node.args[0], axis), node.dtype)
         ids = self._pick(element_ids(node.shape), axis)
-        return sparse_map(node.data[ids.ravel()], node.args[0], shape) if node.kind == "sparse" else gather([node], ids)
+        return (
+            sparse_map(node.data[ids.ravel()], node.args[0], shape)
+            if node.primitive is prim.SPARSE
+            else gather([node], ids)
+        )
 
     def _slice_gather(self, node: Node, shape: Shape) -> Node:
         """A source from which each row takes only its own elements is sliced too."""

@@ -10,9 +10,8 @@ from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor, unflatten_in
 
 from pymc_laplace.arrays import Array
 from pymc_laplace.tape.elementwise import add, cast
-from pymc_laplace.tape.moves import broadcast, element_ids, gather, reshape, scatter, side_by_side, transpose
-from pymc_laplace.tape.node import Node, constant
-from pymc_laplace.tape.opaque import (
+from pymc_laplace.tape.kernels import side_by_side
+from pymc_laplace.tape.lower.opaque import (
     Call,
     InexpressibleError,
     Performer,
@@ -22,6 +21,8 @@ from pymc_laplace.tape.opaque import (
     output_types,
     to_pytensor,
 )
+from pymc_laplace.tape.moves import broadcast, element_ids, gather, reshape, scatter, transpose
+from pymc_laplace.tape.node import Node, constant
 from pymc_laplace.tape.program import examples
 
 

@@ -14,14 +14,15 @@ import numpy as np
 
 from pymc_laplace.arrays import Array, Shape
 from pymc_laplace.linalg.gram import Gram
-from pymc_laplace.tape.blocks import Block, consolidated
+from pymc_laplace.tape import primitives as prim
+from pymc_laplace.tape.derivatives.blocks import Block, consolidated
+from pymc_laplace.tape.derivatives.gradient import adjoints
+from pymc_laplace.tape.derivatives.partials import partial
+from pymc_laplace.tape.derivatives.tangents import Bundle, Tangent, Tangents, product_shapes, reshaped
 from pymc_laplace.tape.elementwise import add, chain
-from pymc_laplace.tape.gradient import adjoints
 from pymc_laplace.tape.moves import broadcast, reshape
-from pymc_laplace.tape.node import Node, ancestors, dependents, is_elementwise, operation
-from pymc_laplace.tape.partials import partial
+from pymc_laplace.tape.node import Node, ancestors, dependents, operation
 from pymc_laplace.tape.reductions import sum_to
-from pymc_laplace.tape.tangents import Bundle, Tangent, Tangents, product_shapes, reshaped
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ def is_transparent(term: Node, inputs: Sequence[Node]) -> bool:
     """Whether no derivative passes through an opaque Op."""
     ordered = ancestors([term])
     active = dependents(ordered, inputs, smooth=True)
-    return not any(node.kind == "opaque" for node in ancestors([term], set(ordered) - active) if node in active)
+    return not any(node.primitive is prim.OPAQUE for node in ancestors([term], set(ordered) - active) if node in active)
 
 
 def structured_entries(output: Node, inputs: Sequence[Node], tangents: Tangents) -> list[Entries]:
@@ -55,12 +56,12 @@ def _curvatures(node: Node, adjoint: Node, tangents: Tangents) -> Iterator[tuple
     slots = [slot for slot, arg in enumerate(node.args) if arg in tangents.active]
     if adjoint.uniform == 0 or not node.size:
         return
-    if is_elementwise(node):
+    if node.primitive.is_elementwise:
         for i, j in itertools.product(slots, repeat=2):
             weight = chain(adjoint, partial(node, min(i, j), max(i, j)))
             if weight.uniform != 0:
                 yield tangents[node.args[i]], tangents[node.args[j]], weight
-    elif node.kind == "matmul" and len(slots) == 2:
+    elif node.primitive is prim.MATMUL and len(slots) == 2:
         *shapes, product = product_shapes(node)
         left, right = (reshaped(tangents[arg], arg.shape, shape) for arg, shape in zip(node.args, shapes, strict=True))
         weight = broadcast(reshape(adjoint, (*node.shape[:-1], 1, node.shape[-1])), product)
@@ -81,10 +82,5 @@ def _product(left: Block, right: Block, weight: Node, shape: Shape, share: float
     varying = np.broadcast_shapes(*(part.shape[1:] for block in (left, right) for part in (block.values, block.cols)))
     weight = sum_to(broadcast(weight, shape), varying)
     gram = Gram(left.cols, right.cols, varying)
-
-    def kernel(a: Array, b: Array, weights: Array) -> Array:
-        first = a[0]
-        return share * gram(first, first if a is b else b[0], weights[0, ...])[None]
-
     args = (left.values, right.values, weight)
-    return Entries(gram.rows, gram.cols, operation("gram", kernel, args, gram.rows.shape, key=gram))
+    return Entries(gram.rows, gram.cols, operation(prim.GRAM, args, gram.rows.shape, data=(gram, share), key=gram))

@@ -1,8 +1,7 @@
 """Ops that the tape cannot see into. They run as they are, and PyTensor differentiates them."""
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
-from operator import itemgetter
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,9 +14,10 @@ from pytensor.tensor.type import DenseTensorType
 from pymc_laplace.arrays import Array, Shape, read_only
 from pymc_laplace.errors import LaplaceError
 from pymc_laplace.tape import failures
+from pymc_laplace.tape import primitives as prim
+from pymc_laplace.tape.lower.sealed import Sealed, core_op
 from pymc_laplace.tape.node import Node, constant, operation
 from pymc_laplace.tape.program import examples
-from pymc_laplace.tape.sealed import Sealed, core_op
 
 type Operands = Sequence[Any]
 """One entry for each input of a PyTensor node: a `Node`, or a plain object such as a sparse matrix."""
@@ -40,6 +40,7 @@ class Call:
     operands: Operands
     cost: float
     calls: int = 1
+    kernel: Callable[..., Sequence[Array]] | None = None
     absorbing: Callable[..., Sequence[Array]] | None = None
     """A form of the kernel in whose products zero wins over NaN and infinity."""
 
@@ -140,9 +141,9 @@ def opaque(call: Call, kernel: Callable[..., Sequence[Array]], outputs: Outputs)
     if all(arg.is_constant for arg in args):
         with np.errstate(all="ignore"):
             return [constant(array[0, ...]) for array in kernel(*(arg.data for arg in args))]
-    node = operation("opaque", kernel, args, (), data=call, key=_identity(call))
+    node = operation(prim.OPAQUE, args, (), data=replace(call, kernel=kernel), key=_identity(call))
     return [
-        operation("item", itemgetter(slot), (node,), shape, float if np.dtype(dtype).kind == "f" else dtype, slot, slot)
+        operation(prim.ITEM, (node,), shape, float if np.dtype(dtype).kind == "f" else dtype, slot, slot)
         for slot, (shape, dtype) in enumerate(outputs)
     ]
 

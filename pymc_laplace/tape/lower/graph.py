@@ -35,16 +35,15 @@ from scipy import sparse
 
 from pymc_laplace.errors import LaplaceError
 from pymc_laplace.tape import elementwise as ew
-from pymc_laplace.tape import lower_elementwise as scalars
-from pymc_laplace.tape import lower_indexing as indexing
-from pymc_laplace.tape import lower_linalg as linalg
-from pymc_laplace.tape import lower_reductions as reductions
-from pymc_laplace.tape.lower_random import random_variable
-from pymc_laplace.tape.lower_scan import scan
+from pymc_laplace.tape import primitives as prim
+from pymc_laplace.tape.lower import elementwise as scalars
+from pymc_laplace.tape.lower import indexing, linalg, reductions
+from pymc_laplace.tape.lower.opaque import InexpressibleError, from_pytensor, is_generator, nodes_among, one_at_a_time
+from pymc_laplace.tape.lower.random import random_variable
+from pymc_laplace.tape.lower.scan import scan
+from pymc_laplace.tape.lower.sealed import Sealed, core_op
 from pymc_laplace.tape.moves import reshape
 from pymc_laplace.tape.node import Node, ancestors, constant, full
-from pymc_laplace.tape.opaque import InexpressibleError, from_pytensor, is_generator, nodes_among, one_at_a_time
-from pymc_laplace.tape.sealed import Sealed, core_op
 
 type Known = MutableMapping[Any, Any]
 """The node, or the plain object, that stands for each PyTensor variable."""
@@ -82,9 +81,6 @@ def lower_or_seal(output: Any, known: Known, noise: Node | None = None) -> Node:
         return lower([output], known, noise)[0]
     except InexpressibleError:
         return seal([output], known, noise)[0]
-
-
-lower_any = lower_or_seal
 
 
 def seal(
@@ -210,7 +206,9 @@ def _if_else(apply: Apply, condition: Node, known: Known, noise: Node | None) ->
     if not all(isinstance(x, Node) and x.dtype == float for x in branches):
         raise InexpressibleError
     pairs = list(zip(branches[:count], branches[count:], strict=True))
-    if any(a.shape != b.shape for a, b in pairs) or any(x.kind in ("opaque", "random") for x in ancestors(branches)):
+    if any(a.shape != b.shape for a, b in pairs) or any(
+        x.primitive in (prim.OPAQUE, prim.RANDOM) for x in ancestors(branches)
+    ):
         raise InexpressibleError
     return [ew.switch(condition, chosen, otherwise) for chosen, otherwise in pairs]
 

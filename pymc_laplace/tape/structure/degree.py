@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from pymc_laplace.tape.checks import constraints
+from pymc_laplace.tape import primitives as prim
 from pymc_laplace.tape.elementwise import is_check
-from pymc_laplace.tape.moves import MOVES
 from pymc_laplace.tape.node import Node
+from pymc_laplace.tape.structure.constraints import constraints
 
 NONLINEAR = 3
-_LINEAR = MOVES | {"Add", "Sub", "Neg", "sum", "cumsum", "sparse"}
+"""Stands for every degree above 2, and for what is no polynomial."""
 
 
 def degrees(ordered: Sequence[Node], inputs: Iterable[Node]) -> dict[Node, int]:
@@ -28,8 +28,8 @@ def _degree(node: Node, known: Mapping[Node, int]) -> int:
     args = [known.get(arg, 0) for arg in node.args]
     if is_check(node) and args[0]:
         return NONLINEAR if any(condition in known for condition in constraints(node)) else args[1]
-    if node.kind in _LINEAR or (node.kind == "Switch" and not args[0]):
+    if node.primitive.is_linear or (node.primitive is prim.SWITCH and not args[0]):
         return max(args)
-    if node.kind in ("Mul", "matmul"):
+    if node.primitive.is_product:
         return sum(args)
-    return 2 * args[0] if node.kind == "Sqr" else NONLINEAR
+    return 2 * args[0] if node.primitive.form is prim.Form.SQUARE else NONLINEAR

@@ -2,45 +2,16 @@
 
 import math
 import operator
-from collections.abc import Callable
 
 import numpy as np
 
-from pymc_laplace.tape import intervals
+from pymc_laplace.tape import primitives as prim
 from pymc_laplace.tape.intervals import FINITE, UNKNOWN, Interval
-from pymc_laplace.tape.moves import MOVES
 from pymc_laplace.tape.node import Node, compact
+from pymc_laplace.tape.primitives import Primitive
 
 _EXACT_INTEGERS = 2**53
-_RULES: dict[str, Callable[..., Interval]] = {
-    **dict.fromkeys((*MOVES, "peak", "cast"), intervals.hull),
-    **dict.fromkeys(("sum", "cumsum"), intervals.total),
-    **dict.fromkeys(("matmul", "sparse"), intervals.finite_if_finite),
-    **dict.fromkeys(("Tanh", "Erf", "Sin", "Cos", "Sign"), intervals.within_one),
-    "frozen": lambda _: FINITE,
-    "Add": intervals.add,
-    "Sub": intervals.subtract,
-    "Neg": intervals.negate,
-    "Mul": intervals.multiply,
-    "Reciprocal": intervals.reciprocal,
-    "Sqr": intervals.square,
-    "Sqrt": intervals.square_root,
-    "Pow": intervals.power,
-    "Abs": intervals.absolute,
-    "Maximum": intervals.maximum,
-    "Minimum": intervals.minimum,
-    "Switch": intervals.switch,
-    "Exp": intervals.exp,
-    "Expm1": intervals.expm1,
-    "Softplus": intervals.softplus,
-    "Sigmoid": intervals.sigmoid,
-    "Erfc": intervals.erfc,
-    "Erfcx": intervals.erfcx,
-    "Log": intervals.log,
-    "Log1p": intervals.log1p,
-    "Log1mexp": intervals.log1mexp,
-    "GammaLn": intervals.finite_if_positive,
-}
+"""Floats hold every integer below this."""
 
 
 def bounds(node: Node) -> tuple[float, float]:
@@ -54,7 +25,7 @@ def interval(node: Node, if_defined: bool = False) -> Interval:
     while key not in node.facts:
         last = pending[-1]
         needed = [arg for arg in last.args if key not in arg.facts and not _is_matrix_of(arg, last)]
-        if needed and last.dtype == float and last.kind in _RULES:
+        if needed and last.dtype == float and last.primitive.interval:
             pending += needed
             continue
         if key not in pending.pop().facts:
@@ -63,7 +34,7 @@ def interval(node: Node, if_defined: bool = False) -> Interval:
 
 
 def _is_matrix_of(arg: Node, node: Node) -> bool:
-    return arg.is_constant and node.kind == "matmul"
+    return arg.is_constant and node.primitive is prim.MATMUL
 
 
 def _interval(node: Node, if_defined: bool) -> Interval:
@@ -71,14 +42,14 @@ def _interval(node: Node, if_defined: bool) -> Interval:
         return _of_constant(node)
     if node.dtype != float:
         return Interval(0.0, 1.0) if node.dtype == bool else FINITE
-    if node.kind == "input":
+    if node.primitive is prim.INPUT:
         return node.facts[Interval]
-    if node.kind not in _RULES:
+    if not node.primitive.interval:
         return FINITE if if_defined else UNKNOWN
     args = [_of_matrix(arg.data) if _is_matrix_of(arg, node) else interval(arg, if_defined) for arg in node.args]
-    found = _RULES[node.kind](*args, *([_of_matrix(node.data.data)] if node.kind == "sparse" else []))
+    found = node.primitive.interval(*args, *([_of_matrix(node.data.data)] if node.primitive is prim.SPARSE else []))
     if if_defined:
-        is_finite = all(arg.is_bounded for arg in args) and node.kind not in ("Log", "Log1p", "Log1mexp")
+        is_finite = all(arg.is_bounded for arg in args) and node.primitive not in (prim.LOG, prim.LOG1P, prim.LOG1MEXP)
         found = (
             Interval(max(found.low, FINITE.low), min(found.high, FINITE.high)) if is_finite else Interval(*found[:2])
         )
@@ -103,7 +74,7 @@ def _of_constant(node: Node) -> Interval:
 
 def softmax_axes(node: Node) -> tuple[int, ...]:
     """The axes along which exp(x - logsumexp(x)) adds up to 1; none for any other node."""
-    if node.kind != "Exp" or node.args[0].kind != "Sub":
+    if node.primitive is not prim.EXP or node.args[0].primitive is not prim.SUB:
         return ()
     x, normaliser = node.args[0].args
     peak = peak_behind(normaliser)
@@ -112,26 +83,30 @@ def softmax_axes(node: Node) -> tuple[int, ...]:
 
 def peak_behind(node: Node) -> Node | None:
     """If `node` is m + log Σ exp(x - m), where m is the maximum of x along the same axes, that maximum."""
-    if node.kind != "Add" or node.args[0].kind != "frozen" or node.args[0].args[0].kind != "peak":
+    if (
+        node.primitive is not prim.ADD
+        or node.args[0].primitive is not prim.FROZEN
+        or node.args[0].args[0].primitive is not prim.PEAK
+    ):
         return None
     (offset, inner), peak = node.args, node.args[0].args[0]
-    for kind in ("Log", "sum", "Exp"):
-        if inner.kind != kind or (kind == "sum" and inner.data != peak.data):
+    for primitive in (prim.LOG, prim.SUM, prim.EXP):
+        if inner.primitive != primitive or (primitive is prim.SUM and inner.data != peak.data):
             return None
         inner = inner.args[0]
-    return peak if inner.kind == "Sub" and inner.args == (peak.args[0], offset) else None
+    return peak if inner.primitive is prim.SUB and inner.args == (peak.args[0], offset) else None
 
 
-def decide(kind: str, *args: Node, if_defined: bool = False) -> bool | None:
+def decide(primitive: Primitive, *args: Node, if_defined: bool = False) -> bool | None:
     """The outcome of a comparison or of a test for NaN or infinity, if the intervals settle it."""
-    if kind in ("GT", "GE"):
-        return decide({"GT": "LT", "GE": "LE"}[kind], *args[::-1], if_defined=if_defined)
+    if primitive in (prim.GT, prim.GE):
+        return decide(prim.LT if primitive is prim.GT else prim.LE, *args[::-1], if_defined=if_defined)
     left, right = interval(args[0], if_defined), interval(args[-1], if_defined)
-    if kind in ("IsNan", "IsInf"):
-        return False if (left.is_bounded if kind == "IsInf" else not left.may_be_nan) else None
-    if kind in ("EQ", "NEQ"):
-        return kind == "NEQ" if left.high < right.low or left.low > right.high else None
-    is_below = operator.lt if kind == "LT" else operator.le
+    if primitive in (prim.IS_NAN, prim.IS_INF):
+        return False if (left.is_bounded if primitive is prim.IS_INF else not left.may_be_nan) else None
+    if primitive in (prim.EQ, prim.NEQ):
+        return primitive is prim.NEQ if left.high < right.low or left.low > right.high else None
+    is_below = operator.lt if primitive is prim.LT else operator.le
     if not is_below(left.low, right.high):
         return False
     return True if is_below(left.high, right.low) and not (left.may_be_nan or right.may_be_nan) else None

@@ -12,21 +12,21 @@ from pytensor.graph.traversal import toposort
 from pytensor.graph.utils import MethodNotDefined
 from pytensor.tensor.elemwise import Elemwise
 
+from pymc_laplace.tape import primitives as prim
 from pymc_laplace.tape.elementwise import add, apply, cast, multiply, subtract, switch
-from pymc_laplace.tape.kernels import KERNELS
 from pymc_laplace.tape.node import Node, constant
 from pymc_laplace.tape.reductions import frozen
 
 NO_DERIVATIVE = (NullTypeGradError, NotImplementedError, MethodNotDefined)
-LINEAR = {"Add": (1.0, 1.0), "Sub": (1.0, -1.0), "Neg": (-1.0,)}
-_APPLICABLE = {*KERNELS, ps.Second, ps.Identity, ps.Cast}
+_APPLICABLE = {*prim.OF_SCALAR_OP, ps.Second, ps.Identity, ps.Cast}
 _STENCIL = {-2: 1 / 12, -1: -8 / 12, 1: 8 / 12, 2: -1 / 12}
 _RELATIVE_STEP = 5e-4
+"""Near the fifth root of the machine epsilon, where this stencil's truncation and rounding errors balance."""
 
 
 def guarded(node: Node) -> Node | None:
     """The live branch of a switch whose other branch only marks a point as impossible."""
-    if node.kind != "Switch":
+    if node.primitive is not prim.SWITCH:
         return None
     for live, dead in (node.args[1:], node.args[:0:-1]):
         if dead.uniform is not None and not np.isfinite(dead.uniform):
@@ -36,17 +36,17 @@ def guarded(node: Node) -> Node | None:
 
 def partial(node: Node, *slots: int) -> Node:
     """The derivative with respect to the arguments in `slots`, one after the other."""
-    if node.kind in (*LINEAR, "Mul", "Switch") and len(slots) > 1:
-        return constant(float(node.kind == "Mul" and slots[0] != slots[1]))
-    if node.kind in LINEAR:
-        return constant(LINEAR[node.kind][slots[0]])
-    if node.kind == "Mul":
+    if (node.primitive.slopes or node.primitive in (prim.MUL, prim.SWITCH)) and len(slots) > 1:
+        return constant(float(node.primitive is prim.MUL and slots[0] != slots[1]))
+    if node.primitive.slopes:
+        return constant(node.primitive.slopes[slots[0]])
+    if node.primitive is prim.MUL:
         return node.args[1 - slots[0]]
-    if node.kind == "Switch":
+    if node.primitive is prim.SWITCH:
         if slots[0] and (live := guarded(node)):
             return constant(float(live is node.args[slots[0]]))
         return switch(node.args[0], slots[0] == 1, slots[0] == 2)
-    if node.kind == "Reciprocal":  # PyTensor's form squares the argument, which overflows sooner
+    if node.primitive is prim.RECIPROCAL:  # PyTensor's form squares the argument, which overflows sooner
         return multiply(-1 if len(slots) == 1 else 2, *[node] * (len(slots) + 1))
     return _derivative(node.data, list(node.args), slots)
 

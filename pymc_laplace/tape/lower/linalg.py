@@ -13,13 +13,14 @@ from scipy import sparse
 from pymc_laplace.arrays import Array
 from pymc_laplace.linalg.dense import DenseFactor
 from pymc_laplace.tape.elementwise import cast, exp, multiply, switch
+from pymc_laplace.tape.lower.opaque import Call, InexpressibleError, flip, one_at_a_time, opaque
+from pymc_laplace.tape.lower.sealed import core_op
 from pymc_laplace.tape.moves import element_ids, gather, reshape, sparse_map, swap_last, transpose
 from pymc_laplace.tape.node import Node, constant
-from pymc_laplace.tape.opaque import Call, InexpressibleError, flip, one_at_a_time, opaque
 from pymc_laplace.tape.reductions import matmul
-from pymc_laplace.tape.sealed import core_op
 
 _SMALL_MATRIX = 24
+"""Up to this order, one general inverse of a whole stack beats a Python loop of triangular ones."""
 
 
 def _reverse(x: Node) -> Node:

@@ -1,0 +1,1 @@
+"""Gradients, sparse Jacobians and Hessians, built as more nodes."""
