@@ -2,6 +2,7 @@
 
 import numpy as np
 import pymc as pm
+import pymc.dims as pmd
 import pytensor
 import pytensor.tensor as pt
 import pytest
@@ -9,7 +10,7 @@ from pytensor.graph import Op
 from scipy import stats
 
 from pymc_laplace import Laplace, LaplaceError
-from tests.helpers import Grid, assert_evidence, assert_moments, draws_of, fit, linear_gaussian, midpoints
+from tests.helpers import Grid, assert_evidence, assert_moments, draws_of, fit, linear_gaussian, midpoints, pymc_logp
 
 Y = np.array([0.3, 1.2, 0.8, 2.5, 0.1])
 N = stats.norm.logpdf
@@ -70,6 +71,36 @@ def test_op_that_raises_far_from_the_posterior():
     with pm.Model():
         pm.Normal("y", BlackBox(fragile)(pm.Normal("x", 0, 100)), observed=Y)
         assert_moments(draws_of(fit(), "x"), Y.mean(), 5**-0.5)
+
+
+def failing_beyond(limit, error):
+    def function(x):
+        if x > limit:
+            raise error
+        return x
+
+    return BlackBox(function, np.ones_like)
+
+
+@pytest.mark.parametrize("error", [NameError("typo"), KeyError("typo"), IndexError("typo"), TypeError("typo")])
+def test_mistake_in_an_op_is_raised_wherever_it_happens(error):
+    with pm.Model(), pytest.raises(LaplaceError, match=f"{type(error).__name__}.*typo") as raised:
+        pm.Normal("y", failing_beyond(0.5, error)(pm.Normal("x")), observed=0.0)
+        fit()
+    assert raised.value.__cause__ is error
+
+
+@pytest.mark.parametrize("limit", [0.5, 1.8])
+def test_numerical_failure_may_not_cut_off_mass(limit):
+    with pm.Model(), pytest.raises(LaplaceError, match="the solver diverged"):
+        pm.Normal("y", failing_beyond(limit, ValueError("the solver diverged"))(pm.Normal("x")), observed=0.0)
+        fit()
+
+
+def test_numerical_failure_in_a_deterministic_is_raised():
+    with pm.Model(), pytest.raises(LaplaceError, match=r"overflow.*Deterministic"):
+        pm.Deterministic("d", failing_beyond(2, OverflowError("overflow"))(pm.Normal("x")))
+        fit()
 
 
 def test_density_that_turns_nan_part_of_the_way():
@@ -222,6 +253,43 @@ def test_missing_labels_are_drawn_afterwards():
         pm.Categorical("y", pm.Dirichlet("p", np.ones(3)), observed=[0, 0, 0, 0, 0, 1, 1, np.nan])
         labels = draws_of(fit(), "y")[:, -1]
     np.testing.assert_allclose(np.bincount(labels) / len(labels), [0.6, 0.3, 0.1], atol=0.035)
+
+
+SEEN = np.array([0, 2, 1, 0, 3])
+OUTCOMES = {
+    "hurdle Poisson": lambda y, rate: pm.HurdlePoisson("y", 0.6, rate, observed=y),
+    "hurdle gamma": lambda y, rate: pm.HurdleGamma("y", 0.6, alpha=2, beta=rate, observed=y),
+    "truncated Poisson": lambda y, rate: pm.Truncated("y", pm.Poisson.dist(rate), upper=3, observed=y),
+    "truncated exponential": lambda y, rate: pm.Truncated("y", pm.Exponential.dist(rate), upper=3.5, observed=y),
+    "censored exponential": lambda y, rate: pm.Censored("y", pm.Exponential.dist(rate), None, 3, observed=y),
+}
+
+
+@pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
+@pytest.mark.parametrize("name", OUTCOMES)
+def test_missing_outcome_that_is_not_smooth_leaves_the_posterior_alone(name):
+    with pm.Model() as complete:
+        OUTCOMES[name](SEEN, pm.Gamma("rate", 4, 2))
+    with pm.Model():
+        OUTCOMES[name](np.append(SEEN, np.nan), pm.Gamma("rate", 4, 2))
+        result = fit()
+    (logp, _), y = pymc_logp(complete), draws_of(result, "y")
+    grid = Grid(lambda axis: np.array(list(map(logp, axis[:, None]))), midpoints(-4, 3, 100))
+    assert_moments(draws_of(result, "rate"), *grid.moments(np.exp(grid.mesh[0])))
+    assert_evidence(result, grid.log_evidence)
+    assert (y[:, :5] == SEEN).all()
+    if name.startswith("hurdle"):
+        assert (y[:, 5] == 0).mean() == pytest.approx(0.4, abs=0.03)
+    else:
+        assert 0 <= y[:, 5].min() < 2.9 < y[:, 5].max() <= 3.5
+
+
+def test_nuts_on_named_dimensions():
+    with pm.Model(coords={"group": range(5)}):
+        pmd.Normal("y", pmd.Normal("mu", dims="group"), observed=pmd.as_xtensor(Y, dims=("group",)))
+        result = fit(method="nuts", chains=2, draws=2000, nuts_kwargs={"tune": 200, "cores": 1})
+    assert result["laplace"].attrs["method"] == "nuts"
+    assert_moments(draws_of(result, "mu"), Y / 2, 0.5**0.5)
 
 
 def test_intervened_and_observed_models():

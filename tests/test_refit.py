@@ -50,6 +50,30 @@ def test_refit_follows_set_data(rows):
     xr.testing.assert_identical(first, kept)
 
 
+@pytest.mark.parametrize("hold", [lambda x: x, lambda x: pm.Data("x", x).get_value(borrow=True)], ids=["array", "Data"])
+def test_refit_follows_an_edit_in_place(hold):
+    with pm.Model() as model:
+        values = hold(np.array([1.0, 2.0]))
+        pm.Normal("y", pm.Normal("slope") * model.named_vars.get("x", values), observed=[2.0, 4.0])
+        laplace = Laplace()
+    assert laplace.fit(**OPTIONS)["laplace"]["mode"].item() == pytest.approx(10 / 6)
+    values[0] = -3
+    assert laplace.logp([1.0]) == pytest.approx(stats.norm.logpdf([1, 5, 2]).sum())
+    assert laplace.fit(**OPTIONS)["laplace"]["mode"].item() == pytest.approx(2 / 14)
+
+
+def test_refit_starts_afresh_where_the_last_mode_is_of_no_use():
+    """The new support is too small and too far away for a search to find."""
+    with pm.Model() as model:
+        centre = pm.Data("centre", 1e3)
+        x = pm.Normal("x", centre, 0.01)
+        pm.Potential("support", pm.math.switch(abs(x - centre) < 0.1, 0, -np.inf))
+        laplace = Laplace()
+    laplace.fit(**OPTIONS)
+    pm.set_data({"centre": -7654.3}, model)
+    xr.testing.assert_equal(laplace.fit(**OPTIONS), fit(model))
+
+
 def test_refit_follows_a_new_number_of_parameters():
     with pm.Model():
         y = pm.Data("outcome", [2.0, 4.0])

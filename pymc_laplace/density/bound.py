@@ -54,10 +54,12 @@ class BoundModel:
 
     def logp_graph(self, flat: Any) -> Any:
         """The PyTensor graph of the log density as a function of the flat vector."""
-        parts = {v.value: flat[span].reshape(v.shape).astype(v.value.dtype) for v, span in self.space.spans.items()}
+        vector = pt.dvector()  # lowering named dimensions copies a graph, which would cut it off from `flat`
+        parts = {v.value: vector[span].reshape(v.shape).astype(v.value.dtype) for v, span in self.space.spans.items()}
         total = pt.add(*(term.sum() for term in self.graphs.terms.values()), 0)
         replacements = {value: _as_type_of(value, part) for value, part in parts.items()}
-        return self.graphs.without_dims([graph_replace(total, replacements, strict=False)])[0]
+        [plain] = self.graphs.without_dims([graph_replace(total, replacements, strict=False)])
+        return graph_replace(plain, {vector: flat}, strict=False)
 
     def _variable(self, rv: Any, start: Array) -> Variable:
         value = self.model.rvs_to_values[rv]

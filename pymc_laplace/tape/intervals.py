@@ -105,7 +105,7 @@ def reciprocal(x: Interval) -> Interval:
 
 
 def power(base: Interval, exponent: Interval) -> Interval:
-    return exp(multiply(log(base), exponent))
+    return exp(multiply(log(base), exponent)) if base.low >= 0 else UNKNOWN
 
 
 def exp(x: Interval) -> Interval:

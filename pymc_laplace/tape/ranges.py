@@ -56,6 +56,14 @@ def _interval(node: Node, if_defined: bool) -> Interval:
     return found._replace(high=1.0) if softmax_axes(node) else found
 
 
+def has_a_domain(node: Node) -> bool:
+    """Whether it may be NaN where its arguments are defined."""
+    if node.dtype != float or not node.args or node.primitive.is_linear or node.primitive.is_product:
+        return False
+    rule = node.primitive.interval
+    return not rule or rule(*(interval(arg, if_defined=True) for arg in node.args)).may_be_nan
+
+
 def _of_matrix(values: np.ndarray) -> Interval:
     """One pass over what may be the model's largest array, since a product's rule asks only whether it is finite."""
     with np.errstate(all="ignore"):

@@ -6,12 +6,17 @@ import pytensor.sparse
 import pytensor.tensor as pt
 from pymc.distributions.dist_math import check_parameters
 from pymc.logprob.utils import local_check_parameter_to_ninf_switch
+from pytensor.assumptions import assume
 from pytensor.compile.mode import Mode
+from pytensor.compile.ops import deep_copy_op, view_op
 from pytensor.graph.rewriting.basic import in2out
 from pytensor.link.vm import VMLinker
+from pytensor.raise_op import Assert, CheckAndRaise
+from pytensor.tensor.shape import Shape_i
 from scipy import sparse
 
 from pymc_laplace.tape.intervals import FINITE, UNKNOWN
+from pymc_laplace.tape.lower.graph import lower_or_seal
 from pymc_laplace.tape.lower.opaque import flip
 from pymc_laplace.tape.node import placeholder
 from pymc_laplace.tape.program import Program
@@ -82,15 +87,42 @@ def update(rng, a, b):
 
 
 def solve(rng, a, b):
+    """PyTensor's rewrites read a definite matrix's lower triangle even if told otherwise, so none is told so."""
     a = pick(rng, definite(a), pt.stack([definite(a), definite(-a)]))
     b, lower = pick(rng, b, b[0], pt.stack([b, b.T])), pick(rng, True, False)
     options = {"lower": lower, "b_ndim": min(b.ndim, 2)}
     return pick(
         rng,
-        pt.linalg.solve(a, b, assume_a=pick(rng, "gen", "sym", "pos", "tridiagonal"), **options),
+        pt.linalg.solve(a, b, assume_a=pick(rng, "gen", "sym", "tridiagonal"), **options),
+        pt.linalg.solve(a, b, assume_a="pos", **options | {"lower": True}),
         pt.linalg.solve_triangular(a, b, unit_diagonal=pick(rng, True, False), trans=pick(rng, 0, 1), **options),
         pt.linalg.cho_solve((a, lower), b, b_ndim=options["b_ndim"]),
     )
+
+
+def softmax(rng, a, b):
+    """Beside +inf the tape has the limit, and PyTensor NaN."""
+    return pick(rng, pt.special.softmax, pt.special.log_softmax)(pt.minimum(a, 50), pick(rng, None, 0, -1))
+
+
+def annotation(rng, a, b):
+    """Ops that hand their input on, or only read its shape."""
+    return pick(
+        rng,
+        lambda: Assert()(a, pt.eq(b.ndim, 2)) + CheckAndRaise(ValueError)(b, pt.gt(a.size, 0)),
+        lambda: assume(a.T + a, symmetric=True),
+        lambda: view_op(a) - deep_copy_op(b) * Shape_i(1)(a[:, :2]),
+        lambda: (
+            pt.specify_shape(a[:, : b.shape[0] + pytensor.shared(0)], SHAPE)
+            * pt.tensor_from_scalar(pt.scalar_from_tensor(b[0, 1]))
+        ),
+        lambda: pt.split_dims(pt.join_dims(pt.stack([a, b]), 0, 2), shape=(3, 2), axis=0),
+    )()
+
+
+def smallest(a, axis):
+    """`pt.min` of floats makes a `Max`."""
+    return pt.math.Min(axis=axis)(a)
 
 
 def scan(rng, a, b):
@@ -113,10 +145,10 @@ def on_integers(rng, a, b):
     i, j = as_integers(rng, a), as_integers(rng, b)
     result = pick(
         rng,
-        *(lambda: i + j, lambda: i * j, lambda: pt.maximum(i, j), lambda: pt.switch(b > 0, i, j), lambda: i | ~j),
+        *(lambda: i + j, lambda: i * j, lambda: pt.maximum(i, j), lambda: pt.switch(b > 0, i, j), lambda: i | ~i.T),
         *(lambda: pt.clip(i, j, j.T), lambda: i.sum(axis(rng)), lambda: i.max(axis(rng)), lambda: i.prod(axis(rng))),
         *(
-            lambda: i.cumsum(0),
+            lambda: i.astype("int64").cumsum(0),
             lambda: i @ j,
             lambda: pt.eq(i, j + 1),
             lambda: i // 3 - j % 4,
@@ -131,7 +163,17 @@ UNARY = (
     *(pt.neg, pt.abs, pt.sqr, pt.sqrt, pt.reciprocal, pt.gammaln, pt.tanh, pt.sin, pt.sign, pt.isnan, pt.isinf),
     *(lambda a: 1 - a, lambda a: 1 + a, lambda a: 0.5 * pt.erfc(a), lambda a: pt.gammaincc(1.0, a)),
 )
-BINARY = (pt.add, pt.sub, pt.mul, pt.true_div, pt.maximum, pt.minimum, pt.logaddexp, pt.special.xlogy)
+BINARY = (
+    pt.add,
+    pt.sub,
+    pt.mul,
+    pt.true_div,
+    pt.maximum,
+    pt.minimum,
+    pt.logaddexp,
+    pt.special.xlogy,
+    pt.special.xlog1py,
+)
 COMPARISONS = (pt.lt, pt.le, pt.gt, pt.ge, pt.eq, pt.neq)
 ELEMENTWISE = {
     "function": lambda rng, a, b: pick(rng, *UNARY)(a),
@@ -147,12 +189,12 @@ ELEMENTWISE = {
     "check": lambda rng, a, b: check_parameters(a, pick(rng, *COMPARISONS[:4])(pick(rng, *UNARY)(b[0, :2]), 0.5)),
 }
 STEPS = ELEMENTWISE | {
-    "reduction": lambda rng, a, b: pick(rng, pt.sum, pt.prod, pt.max, pt.min, pt.all, pt.any, pt.logsumexp)(
+    "reduction": lambda rng, a, b: pick(rng, pt.sum, pt.prod, pt.max, smallest, pt.all, pt.any, pt.logsumexp)(
         a, axis(rng)
     ),
     "tie with an extreme": lambda rng, a, b: pt.eq(a, pick(rng, pt.max, pt.min)(a, axis(rng), keepdims=True)),
     "cumulative": lambda rng, a, b: pick(rng, pt.cumsum, pt.cumprod)(a, pick(rng, None, 0, -1)),
-    "softmax": lambda rng, a, b: pick(rng, pt.special.softmax, pt.special.log_softmax)(a, pick(rng, None, 0, -1)),
+    "softmax": softmax,
     "index": lambda rng, a, b: a[index(rng)],
     "index at run time": lambda rng, a, b: pick(rng, a[(b > 0).sum(0) - 1], a[:, (b[0] > 0).sum() - 1], a[b > 0].sum()),
     "update": update,
@@ -173,12 +215,14 @@ STEPS = ELEMENTWISE | {
         rng,
         lambda: pytensor.sparse.structured_dot(sparse_matrix(rng), a) - pytensor.sparse.dot(a, sparse_matrix(rng)),
         lambda: pytensor.sparse.add(sparse_matrix(rng), a) - 2 * pytensor.sparse.add(sparse_matrix(rng), a),
-        lambda: pytensor.sparse.dot(sparse_matrix(rng) * a[0, 0], b),
     )(),
+    "sparse times a parameter": lambda rng, a, b: pytensor.sparse.dot(sparse_matrix(rng) * a[0, 0], b),
+    "annotation": annotation,
     "solve": solve,
     "matrix function": lambda rng, a, b: pick(
         rng, pt.linalg.cholesky, lambda m: pt.linalg.cholesky(m, lower=False), pt.linalg.det, pt.linalg.inv
-    )(pick(rng, definite(a), -definite(a), pt.stack([definite(a), definite(b)]))),
+    )(pick(rng, definite(a), pt.stack([definite(a), definite(b)]))),
+    "indefinite matrix": lambda rng, a, b: pick(rng, pt.linalg.cholesky, pt.linalg.det)(-definite(a)),
     "convolution": lambda rng, a, b: pt.signal.convolve1d(
         *pick(rng, (a, b[0, :2]), (b[0, :2], a)), pick(rng, "full", "valid")
     ),
@@ -212,3 +256,19 @@ def random_points(rng, count=4):
         rng.random((count, *SHAPE)) < 0.3, rng.choice([0, 1, -1], (count, *SHAPE)), rng.normal(size=(count, *SHAPE))
     )
     return [ordinary, np.where(rng.random(ordinary.shape) < 0.3, rng.choice(SPECIAL, ordinary.shape), ordinary[::-1])]
+
+
+def example(seed, names, table=STEPS):
+    """Two matrices, batches of their values, and the steps of a random graph of them."""
+    rng, leaves = np.random.default_rng(seed), [pt.tensor(name, shape=SHAPE) for name in "ab"]
+    return leaves, random_points(rng), random_graph(rng, leaves[:: pick(rng, 1, -1)], names, table)
+
+
+def random_steps(seed, count, names):
+    return list(np.random.default_rng([seed, count]).choice(list(names), count))
+
+
+def lowered(leaves, batches, graphs):
+    """The tape's inputs, and a node for each graph."""
+    known = inputs_for(leaves, batches)
+    return list(known.values()), [lower_or_seal(graph, known) for graph in graphs]

@@ -42,7 +42,7 @@ def elementwise(apply: Apply, *operands: Node) -> Any:
         return stable_log(*operands) if isinstance(op, ps.Log) else ew.apply(op, *operands)
     if dtype == "bool" and type(op) in _ON_BOOLEANS:
         return ew.apply(_ON_BOOLEANS[type(op)], *operands)
-    if not isinstance(op, _ON_INTEGERS):
+    if not isinstance(op, ps.Switch if dtype == "bool" else _ON_INTEGERS):
         return one_at_a_time(apply, operands)
     exact = partial(ew.apply, IntegerOp(op, dtype))
     return reduce(exact, operands) if isinstance(op, ps.Add | ps.Mul) else exact(*operands)

@@ -84,6 +84,7 @@ class Performer:
         self._operands, self._apply = operands, Apply(apply.op, inputs, outputs)  # a copy, since Ops annotate theirs
         if isinstance(core_op(apply), HasInnerGraph):  # those run only as part of a function
             self._apply = Sealed(inputs, outputs).make_node(*inputs)
+        self.op = apply.op
         self._storage: dict[Any, list[Any]] = {x: [None] for x in self._apply.inputs + self._apply.outputs}
         computed = {variable: [True] for variable in self._storage}
         self._thunk = self._apply.op.make_thunk(self._apply, self._storage, computed, [], impl="py")
@@ -101,11 +102,6 @@ class Performer:
         self._thunk()
         return [self._storage[output][0] for output in self._apply.outputs]
 
-    @property
-    def failed_op(self) -> Any:
-        op = self._apply.op
-        return op.failed_op if isinstance(op, Sealed) else op
-
     def attempt(self, arrays: Sequence[Array], member: int, outputs: Outputs) -> list[Array] | None:
         """The results, in the tape's order; None after a numerical failure."""
         try:
@@ -113,12 +109,12 @@ class Performer:
         except Exception as error:
             varying = [x for x, node in zip(arrays, nodes_among(self._operands), strict=True) if not node.is_constant]
             if failures.is_numerical(error) or not all(np.isfinite(x).all() for x in varying if x.dtype == float):
-                failures.record(self.failed_op, error, [member])
+                failures.record(self.op, error, [member])
                 return None
             place = f" for the inputs {', '.join(failures.abbreviated(x.T) for x in varying)}"
-            raise failures.OpError(failures.describe(self.failed_op, error, place) + ".", member) from error
+            raise failures.OpError(failures.describe(self.op, error, place) + ".", member) from error
         if any(result.shape != shape for result, (shape, _) in zip(results, outputs, strict=True)):
-            failures.record(self._apply.op, ValueError("the shape of its result depends on the parameters"), [member])
+            failures.record(self.op, ValueError("the shape of its result depends on the parameters"), [member])
             return None
         return results
 
@@ -187,6 +183,6 @@ def _at_the_start(perform: Performer, values: Sequence[Array]) -> list[Any]:
         with np.errstate(all="ignore"):
             return perform(values)
     except Exception as error:
-        problem = failures.describe(perform.failed_op, error, " at the starting point")
+        problem = failures.describe(perform.op, error, " at the starting point")
         raised = LaplaceError if failures.is_numerical(error) else failures.OpError
         raise raised(f"{problem}. Check its inputs, or pass `initvals` at which it works.") from error

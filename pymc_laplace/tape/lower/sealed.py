@@ -33,11 +33,8 @@ class Sealed(Op):
                 self.inputs, self.outputs, MODE, on_unused_input="ignore", accept_inplace=True, trust_input=True
             )
 
-    @property
-    def failed_op(self) -> Any:
-        """The Op in which the last exception arose."""
-        machine = self.function.vm
-        return machine.nodes[machine.position_of_error].op
+    def __str__(self) -> str:
+        return "that PyTensor was evaluating"
 
     def make_node(self, *inputs: Any) -> Apply:
         return Apply(self, list(inputs), [output.type() for output in self.outputs])

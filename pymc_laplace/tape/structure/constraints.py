@@ -11,11 +11,13 @@ from pymc_laplace.tape.elementwise import apply
 from pymc_laplace.tape.moves import reduce_axes, reshape
 from pymc_laplace.tape.node import Node, ancestors, constant
 from pymc_laplace.tape.program import Program
-from pymc_laplace.tape.ranges import bounds, decide, interval
+from pymc_laplace.tape.ranges import bounds, decide, has_a_domain, interval
 
 _CONNECTIVES = (prim.AND, prim.OR, prim.INVERT)
 _CLOSE = 1e-3
 """A bound on |a - b| below this tests an equation. PyMC's tolerances are at most 1e-4."""
+_ROUNDING = 1e-10
+"""An identity leaves less than this, even in a sum of a million values."""
 _PROBE_SCALES = np.array([0.3, 1.0, 1.0, 3.0])
 """The sds of the random points at which an identity is tested. An analytic one that holds at one holds at all."""
 
@@ -23,10 +25,15 @@ _PROBE_SCALES = np.array([0.3, 1.0, 1.0, 3.0])
 def constraints(check: Node) -> list[Node]:
     """Boolean arrays, all of whose elements are true exactly where the check holds."""
     if constraints not in check.facts:
-        unsettled = [x for x in dict.fromkeys(_conjuncts(check.args[0])) if not outcome(x)]
-        identities = _by_construction(unsettled)
-        check.facts[constraints] = [x for x in unsettled if x not in identities]
+        conditions = unproved(check)
+        ranges = _ranges_of_probabilities(conditions) if _identities(check) else []
+        check.facts[constraints] = [x for x in conditions if x not in ranges]
     return check.facts[constraints]
+
+
+def unproved(check: Node) -> list[Node]:
+    """As `constraints`, with the inequalities that were only seen to hold at some points."""
+    return [x for x in _unsettled(check) if x not in _identities(check)]
 
 
 def all_of(conditions: Sequence[Node]) -> Node:
@@ -47,7 +54,22 @@ def _conjuncts(condition: Node) -> Iterator[Node]:
         yield condition
 
 
-def outcome(condition: Node) -> bool | None:
+def _unsettled(check: Node) -> list[Node]:
+    if _unsettled not in check.facts:
+        conditions = dict.fromkeys(_conjuncts(check.args[0]))
+        check.facts[_unsettled] = [x for x in conditions if not settles(x, True, check.args[1])]
+    return check.facts[_unsettled]
+
+
+def settles(condition: Node, outcome: bool, value: Node) -> bool:
+    """Whether all its elements are `outcome` wherever `value` is defined."""
+    if _outcome(condition) is not outcome:
+        return False
+    own = set(ancestors([condition])).difference(ancestors([value]))
+    return not any(map(has_a_domain, own))
+
+
+def _outcome(condition: Node) -> bool | None:
     """What all its elements are wherever its operands are defined, as for `sigmoid(x) >= 0`, if that is settled."""
     if condition.is_constant:
         return None if condition.uniform is None else bool(condition.uniform)
@@ -55,7 +77,7 @@ def outcome(condition: Node) -> bool | None:
         return decide(condition.primitive, *condition.args, if_defined=True)
     if condition.dtype != bool or not (condition.primitive.is_move or condition.primitive in _CONNECTIVES):
         return None
-    outcomes = set(map(outcome, condition.args))
+    outcomes = set(map(_outcome, condition.args))
     if condition.primitive in (prim.AND, prim.OR) and (condition.primitive is prim.OR) in outcomes:
         return condition.primitive is prim.OR
     if len(outcomes) > 1 or None in outcomes:
@@ -63,25 +85,27 @@ def outcome(condition: Node) -> bool | None:
     return outcomes.pop() != (condition.primitive is prim.INVERT)
 
 
-def _by_construction(conditions: list[Node]) -> list[Node]:
-    """Equations that hold identically, as for a zero-sum transform or a vector of probabilities.
+def _identities(check: Node) -> list[Node]:
+    """Equations that hold by construction, as for a zero-sum transform or a vector of probabilities."""
+    if _identities not in check.facts:
+        residuals = {x: residual for x in _unsettled(check) if (residual := _residual(x))}
+        exact = [apply(ps.le, residual, _ROUNDING) for residual in residuals.values()]
+        check.facts[_identities] = list(residuals) if exact and _always_hold([*residuals, *exact]) else []
+    return check.facts[_identities]
 
-    Beside such an equation, also the range of those probabilities, where they are differences of bounded functions.
-    """
-    equations = list(filter(_is_equation, conditions))
+
+def _ranges_of_probabilities(conditions: list[Node]) -> list[Node]:
+    """Those that hold where probabilities are differences of bounded functions, as in an ordinal regression."""
     ranges = [x for x in conditions if x.primitive in prim.COMPARISONS and all(map(_is_bounded_below, x.args))]
-    return [*equations, *ranges] if equations and _always_hold([*equations, *ranges]) else []
+    return ranges if ranges and _always_hold(ranges) else []
 
 
-def _is_equation(condition: Node) -> bool:
-    """Whether it is, or is the main part of, `isclose`."""
+def _residual(condition: Node) -> Node | None:
+    """|a - b|, if the condition is `isclose(a, b)` or its main part."""
     if condition.primitive in (prim.OR, prim.AND):
-        return _is_equation(condition.args[0])
-    return (
-        condition.primitive is prim.LE
-        and condition.args[0].primitive is prim.ABS
-        and bounds(condition.args[1])[1] < _CLOSE
-    )
+        return _residual(condition.args[0])
+    is_bound = condition.primitive is prim.LE and condition.args[0].primitive is prim.ABS
+    return condition.args[0] if is_bound and bounds(condition.args[1])[1] < _CLOSE else None
 
 
 def _is_bounded_below(node: Node) -> bool:

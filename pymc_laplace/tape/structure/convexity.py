@@ -10,7 +10,7 @@ from pymc_laplace.tape.elementwise import is_check
 from pymc_laplace.tape.node import Node, ancestors, dependents
 from pymc_laplace.tape.primitives import Form
 from pymc_laplace.tape.ranges import bounds, peak_behind
-from pymc_laplace.tape.structure.constraints import constraints, outcome
+from pymc_laplace.tape.structure.constraints import settles, unproved
 
 
 class Curvature(Flag):
@@ -44,8 +44,10 @@ def _curvature(node: Node, known: dict[Node, Curvature]) -> Curvature:
         return Curvature.CONVEX & known[peak.args[0]]
     if form in (Form.MOVE, Form.SUM) or (node.primitive is prim.SWITCH and node.args[0] not in known):
         return reduce(and_, args)
-    if node.primitive is prim.SWITCH and (is_chosen := outcome(node.args[0])) is not None:
-        return args[1] if is_chosen else args[2]
+    if node.primitive is prim.SWITCH:
+        for outcome, slot in ((True, 1), (False, 2)):
+            if settles(node.args[0], outcome, node.args[slot]):
+                return args[slot]
     if slopes := node.primitive.slopes:
         return reduce(and_, (arg if slope > 0 else -arg for slope, arg in zip(slopes, args, strict=True)))
     if form is Form.PRODUCT:
@@ -62,7 +64,7 @@ def _curvature(node: Node, known: dict[Node, Curvature]) -> Curvature:
 def _of_check(node: Node, known: dict[Node, Curvature]) -> Curvature:
     """A concave function stays concave if it is -inf outside a convex set."""
     inside = known.get(node.args[1], Curvature.AFFINE)
-    walls = [condition for condition in constraints(node) if condition in known]
+    walls = [condition for condition in unproved(node) if condition in known]
     if not walls:
         return inside
     return inside & Curvature.CONCAVE if all(_is_convex_set(wall, known) for wall in walls) else Curvature.UNKNOWN

@@ -102,7 +102,7 @@ class Rows:
         result = None
         for arg, origin in zip(node.args, origins(node), strict=True):
             picked = _follow(origin, index)
-            if picked.max() >= 0:
+            if picked.max(initial=-1) >= 0:
                 part = self._at(arg, picked)
                 result = part if result is None else switch(constant(picked >= 0), part, result)
         return result or constant(0.0)
