@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import cloudpickle
@@ -12,17 +14,20 @@ from numpy.typing import ArrayLike
 
 from pymc_laplace import progress
 from pymc_laplace.arrays import Array
+from pymc_laplace.contracts.approximation import columns
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.compiled import CompiledDensity, compile_density
+from pymc_laplace.density.data import ModelData
 from pymc_laplace.density.density import Density
+from pymc_laplace.density.faithful import MOST_AUDITED, faithful_outputs, fit_faithfully
 from pymc_laplace.density.graphs import ModelGraphs
 from pymc_laplace.density.labels import parameter_labels
 from pymc_laplace.density.outputs import Outputs
-from pymc_laplace.density.space import Space
 from pymc_laplace.density.start import valid_start
-from pymc_laplace.ladder.climb import climb_ladder
+from pymc_laplace.errors import LaplaceError
+from pymc_laplace.ladder.climb import Outcome, climb_ladder
 from pymc_laplace.ladder.problem import Problem, request_for
-from pymc_laplace.memory import keep_freed_memory, require_memory
+from pymc_laplace.memory import explaining_memory_errors, keep_freed_memory, require_memory
 from pymc_laplace.normaliser import log_prior_mass
 from pymc_laplace.options import (
     Fallback,
@@ -36,7 +41,6 @@ from pymc_laplace.options import (
     resolve_model,
 )
 from pymc_laplace.result import build_result
-from pymc_laplace.tape.node import Node
 
 
 def fit_laplace(
@@ -100,7 +104,7 @@ def fit_laplace(
     ----------
     Bishop (2006), Pattern Recognition and Machine Learning, sections 4.4 and 4.5.
     """
-    return Laplace(model).fit(
+    return _OneFit(model).fit(
         draws=draws,
         chains=chains,
         method=method,
@@ -129,6 +133,7 @@ class Laplace:
         self.model = resolve_model(model)
         self._last_mode: Array | None = None
         self._current: BoundModel | None = None
+        self._checksums: tuple[list[int], list[int]] = [], []
         self._compiled: dict[str, tuple[Any, Any]] = {}
 
     def __getstate__(self) -> bytes:
@@ -141,10 +146,17 @@ class Laplace:
 
     @property
     def _bound(self) -> BoundModel:
+        """The model on its data as they are now. The checksums read all the data, so a call asks only once."""
         known = self._current
-        if known is None or not known.is_current():
-            graphs = known.graphs if known and known.graphs.is_current() else ModelGraphs(self.model)
-            self._current, self._compiled = BoundModel(graphs), {}
+        if known is None or not known.graphs.is_current():
+            known, self._data = None, ModelData(self.model)
+        (old_constants, old_shared), self._checksums = self._checksums, self._data.checksums()
+        if known is None or self._checksums[0] != old_constants:
+            self._current, self._compiled = None, {}
+            self._current = BoundModel(ModelGraphs(self.model))
+        elif self._checksums[1] != old_shared or not known.is_current():
+            self._current, self._compiled = None, {}
+            self._current = BoundModel(known.graphs)
         assert self._current is not None
         return self._current
 
@@ -155,26 +167,32 @@ class Laplace:
 
     def logp(self, point: ArrayLike) -> float:
         """The log posterior density, with the Jacobian, at a flat vector."""
-        return float(self._bound.density.logp(self._flat(point))[0])
+        density, flat = self._density_at(point)
+        return float(density.logp(flat[None])[0])
 
     def grad(self, point: ArrayLike) -> Array:
         """The gradient of :meth:`logp`."""
-        return self._bound.density.logp_grad(self._flat(point))[1][0]
+        density, flat = self._density_at(point)
+        return density.logp_grad(flat[None])[1][0]
 
     def hessian(self, point: ArrayLike) -> Array:
         """The matrix of second derivatives of :meth:`logp`, which is negative definite at a mode."""
-        size = self._bound.space.size
-        require_memory(3 * size**2, f"The dense Hessian of {size:,} parameters", "A fit's result holds the sparse one.")
-        return -self._bound.density.precision(self._flat(point)[0]).dense()
+        density, flat = self._density_at(point)
+        what = f"The dense Hessian of {density.size:,} parameters"
+        require_memory(3 * density.size**2, what, "A fit's result holds the sparse one.")
+        return -density.precision(flat).dense()
 
-    def _flat(self, point: ArrayLike) -> Array:
-        flat, size = np.asarray(point, float), self._bound.space.size
-        if flat.shape != (size,):
+    def _density_at(self, point: ArrayLike) -> tuple[Density, Array]:
+        """A density that agrees with PyTensor at the point, and the point as an array."""
+        bound, flat = self._bound, np.asarray(point, float)
+        if flat.shape != (bound.space.size,):
             raise ValueError(
-                f"`point` must have shape ({size},), one value for each of `parameters`, not {flat.shape}."
+                f"`point` must have shape ({bound.space.size},), one value for each of `parameters`, not {flat.shape}."
             )
-        return flat[None]
+        bound.start_at(flat)
+        return bound.corrected(flat[None]).density, flat
 
+    @explaining_memory_errors()
     def fit(
         self,
         *,
@@ -212,24 +230,42 @@ class Laplace:
         return result
 
     def _fit(self, options: Options, initvals: Any, rng: np.random.Generator) -> xr.DataTree:
-        bound = self._bound
-        start = valid_start(bound, self._start(initvals, rng), rng)
-        outputs = _stored_outputs(bound, options)
-        needed = Space(bound.space.behind(outputs))
-        wanted = bound.space.coordinates(needed.variables)
-        watched = Outputs(bound.space, [*bound.constrained.values(), *outputs], bound.noise)
-        density, request = self._density(options.compile_kwargs), request_for(bound, options, wanted, rng)
-        fit, origin = climb_ladder(Problem(bound, density, start, watched, options, request))
+        bound, last = self._bound, self._last_mode
+        if initvals is not None:
+            return self._fit_from(bound, self._start(bound, initvals, rng), options, rng)
+        if last is not None and len(last) == bound.space.size and options.method != "nuts":
+            state = rng.bit_generator.state
+            with suppress(LaplaceError):  # the last mode is only a short cut, so whatever fails from it is done afresh
+                return self._fit_from(bound, last, replace(options, fallback="raise"), rng)
+            rng.bit_generator.state = state
+        return self._fit_from(bound, bound.start, options, rng)
+
+    def _fit_from(self, bound: BoundModel, guess: Array, options: Options, rng: np.random.Generator) -> xr.DataTree:
+        bound.start_at(guess)
+        _require_room(bound, options)
+        needed = bound.behind(options.var_names)
+        stored = bound.space.coordinates(needed.variables)
+        wanted = stored if bound.is_inside_the_core else np.arange(bound.space.size)
+
+        request = request_for(bound, options, wanted, rng)
+
+        def run(bound: BoundModel) -> tuple[tuple[Outcome, Array], Array]:
+            start, density = valid_start(bound, guess, rng), self._density(bound, options.compile_kwargs)
+            outputs = Outputs(
+                bound.space, [*bound.constrained.values(), *bound.outputs(options.var_names)], bound.noise
+            )
+            outcome = climb_ladder(Problem(bound, density, start, outputs, options, request))
+            return (outcome, start), _whole_draws(outcome, wanted, start)
+
+        bound, ((fit, origin), start) = fit_faithfully(bound, guess, run)
         progress.stage("Mapping the draws back")
-        posterior = dict(zip(options.var_names, needed.evaluate(outputs, fit.draws, bound.noise, rng), strict=True))
-        self._last_mode = origin.centre
+        draws = columns(fit.draws, np.searchsorted(wanted, stored))
+        bound, values = faithful_outputs(bound, options.var_names, needed, draws, rng)
+        self._last_mode = origin.centre if fit.check.passed and origin.method != "nuts" else None
+        posterior = dict(zip(options.var_names, values, strict=True))
         return build_result(bound, fit, origin, posterior, log_prior_mass(bound, start), options.chains)
 
-    def _start(self, initvals: Any, rng: np.random.Generator) -> Array:
-        bound = self._bound
-        if initvals is None:
-            last = self._last_mode
-            return last if last is not None and len(last) == bound.space.size else bound.start
+    def _start(self, bound: BoundModel, initvals: Any, rng: np.random.Generator) -> Array:
         shapes = {variable.value.name: variable.shape for variable in bound.space.variables}
         shapes |= {variable.name: node.shape[::-1] for variable, node in bound.constrained.items()}
         values = initial_values(initvals, shapes, [rv.name for rv in bound.graphs.missing])
@@ -239,8 +275,7 @@ class Laplace:
             start[bound.space.spans[variable]] = np.ravel(value)
         return start
 
-    def _density(self, compile_kwargs: Mapping[str, Any]) -> Density:
-        bound = self._bound
+    def _density(self, bound: BoundModel, compile_kwargs: Mapping[str, Any]) -> Density:
         if not compile_kwargs:
             return bound.density
         if (key := repr(compile_kwargs)) not in self._compiled:
@@ -248,9 +283,26 @@ class Laplace:
         return CompiledDensity(bound.density, self._compiled[key])
 
 
-def _stored_outputs(bound: BoundModel, options: Options) -> list[Node]:
+class _OneFit(Laplace):
+    """Nothing is kept for a later fit, so the data need no checksums."""
+
+    @property
+    def _bound(self) -> BoundModel:
+        return BoundModel(ModelGraphs(self.model))
+
+
+def _require_room(bound: BoundModel, options: Options) -> None:
     outputs, count = bound.outputs(options.var_names), options.draws * options.chains
     sizes = {name: node.size for name, node in zip(options.var_names, outputs, strict=True)}
     remedy = f"Leave `{max(sizes, key=sizes.__getitem__, default='')}` out of `var_names`, or ask for fewer `draws`."
     require_memory(count * sum(sizes.values()), f"{count:,} draws", remedy)
-    return outputs
+
+
+def _whole_draws(outcome: Outcome, wanted: Array, start: Array) -> Array:
+    """Where only the `wanted` coordinates were drawn, a few draws with the others at their centre."""
+    draws, centre = outcome.fit.draws, outcome.origin.centre
+    if len(wanted) == len(start):
+        return draws
+    points = np.tile(start if centre is None else centre, (min(len(draws), MOST_AUDITED), 1))
+    points[:, wanted] = draws[: len(points)]
+    return points

@@ -11,11 +11,8 @@ from pymc_laplace.density.hessian import Hessian, dense_places, partition, sum_o
 from pymc_laplace.density.space import Function, Space
 from pymc_laplace.linalg.base import Precision
 from pymc_laplace.linalg.layout import Layout, choose_layout
-from pymc_laplace.tape.convexity import is_concave
-from pymc_laplace.tape.elementwise import is_check, multiply
-from pymc_laplace.tape.gradient import NoDerivativeError, gradient
-from pymc_laplace.tape.node import Node, ancestors
-from pymc_laplace.tape.slicing import RowSlicer
+from pymc_laplace.tape import Node, NoDerivativeError, RowSlicer, ancestors, gradient, is_check, is_concave, multiply
+from pymc_laplace.tape import primitives as prim
 
 _FEWEST_ROWS, _ROWS_PER_PARAMETER = 2_000, 60
 
@@ -29,6 +26,9 @@ class Density:
         self._logp = Function(space, [self._total])
         self.cost, self.overhead = self._logp.program.cost + 10 * self.size, self._logp.program.overhead
         self._steps: Array | None = None
+        self.highest: Array | None = None
+        """The best point at which the gradient was taken: where to look for a fault if a search fails."""
+        self._highest_logp = -np.inf
 
     def logp(self, points: Array) -> Array:
         return impossible_if_nan(self._logp(points)[0])
@@ -45,7 +45,10 @@ class Density:
         if rough:
             own = self.space.coordinates(self.space.behind(rough.terms))
             slopes[:, own] += differences.central(rough.logp, points, self._steps_near(points[0]), own)
-        return impossible_if_nan(logp), slopes
+        logp = impossible_if_nan(logp)
+        if logp.max(initial=-np.inf) > self._highest_logp:
+            self.highest, self._highest_logp = points[logp.argmax()].copy(), logp.max()
+        return logp, slopes
 
     def precision(self, point: Array) -> Precision:
         hessian, rough, layout = self._curvature
@@ -65,7 +68,7 @@ class Density:
     @cached_property
     def has_mixture(self) -> bool:
         """Whether rows of data pass through a log-sum-exp."""
-        return any(node.kind == "frozen" and node.size > 2 for node in ancestors([self._total]))
+        return any(node.primitive is prim.FROZEN and node.size > 2 for node in ancestors([self._total]))
 
     def sketch(self, rng: np.random.Generator) -> "Density | None":
         """On tall data, the density from a sample of the rows, scaled up; None where that would save little."""

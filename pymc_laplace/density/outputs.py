@@ -6,8 +6,7 @@ import numpy as np
 
 from pymc_laplace.arrays import Array
 from pymc_laplace.density.space import Function, Space
-from pymc_laplace.tape.node import Node, ancestors, dependents
-from pymc_laplace.tape.slicing import RowSlicer
+from pymc_laplace.tape import Node, RowSlicer, ancestors, dependents
 
 
 class Outputs:

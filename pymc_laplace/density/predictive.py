@@ -15,9 +15,7 @@ from pymc_laplace.density.graphs import ModelGraphs
 from pymc_laplace.density.quantity import Quantity
 from pymc_laplace.density.substitution import before_rounding, indices_from, with_data
 from pymc_laplace.errors import LaplaceError
-from pymc_laplace.tape.lower import lower_any
-from pymc_laplace.tape.node import constant, placeholder
-from pymc_laplace.tape.opaque import flip, from_pytensor
+from pymc_laplace.tape import constant, flip, from_pytensor, lower_any, placeholder
 
 
 class Target:

@@ -6,13 +6,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from pymc_laplace.arrays import Array, Shape
-from pymc_laplace.tape.bounds import bounds
-from pymc_laplace.tape.degree import degree_of
-from pymc_laplace.tape.elementwise import apply
-from pymc_laplace.tape.moves import broadcast, side_by_side
-from pymc_laplace.tape.node import Node, ancestors, dependents, is_elementwise, placeholder
-from pymc_laplace.tape.program import Program
-from pymc_laplace.tape.slicing import RowSlicer
+from pymc_laplace.tape import (
+    Node,
+    Program,
+    RowSlicer,
+    ancestors,
+    apply,
+    bounds,
+    broadcast,
+    degree_of,
+    dependents,
+    placeholder,
+    side_by_side,
+)
+from pymc_laplace.tape import primitives as prim
 
 type Rows = Array | slice
 
@@ -43,7 +50,7 @@ class Quantity:
         return 0 <= low <= high <= 1
 
     def is_logistic_in(self, predictor: "Quantity") -> bool:
-        return self.output.kind == "Sigmoid" and self.output.args[0] is predictor.output
+        return self.output.primitive is prim.SIGMOID and self.output.args[0] is predictor.output
 
     def at_draws(self, rows: Rows) -> Array:
         return Program(self.inputs, [RowSlicer(rows)(self.output)])(*self.draws)[0]
@@ -79,7 +86,7 @@ class Quantity:
                 if node.size > largest or not too_large.isdisjoint(node.args):  # features are computed for all draws
                     too_large.add(node)
                 is_small = node not in too_large and (node.size < self.output.size or node not in link)
-                if known[node] > 1 and node.dtype == float and node.kind != "opaque" and is_small:
+                if known[node] > 1 and node.dtype == float and node.primitive is not prim.OPAQUE and is_small:
                     known[node] = 1
                     features.append(node)
         return features, known
@@ -88,7 +95,9 @@ class Quantity:
         """The nodes between the output and the sums of random terms below it."""
         ordered = ancestors([self.output])
         varying = dependents(ordered, self.inputs)
-        sums = [n for n in ordered if n.kind == "matmul" or (n.kind in ("Add", "Sub") and varying.issuperset(n.args))]
+        additions = [node for node in ordered if node.primitive in (prim.ADD, prim.SUB)]
+        sums = [node for node in additions if varying.issuperset(node.args)]
+        sums += [node for node in ordered if node.primitive is prim.MATMUL]
         return set(ancestors([self.output], sums))
 
     def predictor(self) -> "Quantity | None":
@@ -99,7 +108,7 @@ class Quantity:
             node = pending.pop()
             if known.get(node) == 1:
                 found.add(node)
-            elif is_elementwise(node) or node.kind == "broadcast":
+            elif node.primitive.is_elementwise or node.primitive is prim.BROADCAST:
                 pending += [arg for arg in node.args if arg in known]
             else:
                 return None
@@ -114,4 +123,4 @@ def _rebuilt(node: Node, predictor: Node, stand_in: Node, slicer: RowSlicer) -> 
     if node is predictor or node.is_constant:
         return stand_in if node is predictor else slicer(node)
     args = [_rebuilt(arg, predictor, stand_in, slicer) for arg in node.args]
-    return broadcast(args[0], slicer(node).shape) if node.kind == "broadcast" else apply(node.data, *args)
+    return broadcast(args[0], slicer(node).shape) if node.primitive is prim.BROADCAST else apply(node.data, *args)

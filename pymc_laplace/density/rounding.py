@@ -15,8 +15,7 @@ from pymc_laplace.arrays import Array, blocks
 from pymc_laplace.density.density import Density
 from pymc_laplace.density.hessian import partition, sum_of
 from pymc_laplace.density.space import Function
-from pymc_laplace.tape.gradient import NoDerivativeError, adjoints
-from pymc_laplace.tape.node import Node
+from pymc_laplace.tape import Node, NoDerivativeError, adjoints
 
 
 class Rounding:

@@ -4,17 +4,16 @@ A product of two blocks is unchanged when both change sign. So is each term of a
 with several factors. The candidates are only that: the caller tests them on the density.
 """
 
+from contextlib import suppress
+
 import numpy as np
 
 from pymc_laplace.arrays import Array
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.hessian import sum_of
 from pymc_laplace.density.space import Variable, flatten
-from pymc_laplace.tape.degree import degrees
-from pymc_laplace.tape.elementwise import multiply
-from pymc_laplace.tape.gradient import gradient
-from pymc_laplace.tape.node import Node, ancestors, placeholder
-from pymc_laplace.tape.program import Program
+from pymc_laplace.tape import Node, NoDerivativeError, Program, ancestors, degrees, gradient, multiply, placeholder
+from pymc_laplace.tape import primitives as prim
 
 _MOST_PRODUCTS, _MOST_FACTORS = 8, 8
 """Each candidate costs a few evaluations. Models with more products than this, such as networks, have no use for it."""
@@ -25,8 +24,11 @@ def reflections(bound: BoundModel) -> list[Array]:
     signed = [variable for variable in bound.space.variables if variable.transform_name in ("", "zerosum")]
     ordered = ancestors(bound.terms[factor] for factor in bound.model.observed_RVs + bound.model.potentials)
     known = degrees(ordered, [variable.node for variable in signed])
-    products = [n for n in ordered if n.kind in ("Mul", "matmul") and all(known.get(arg) == 1 for arg in n.args)]
-    found = [mask for node in products[:_MOST_PRODUCTS] for mask in _masks(bound, signed, node)]
+    products = [n for n in ordered if n.primitive.is_product and all(known.get(arg) == 1 for arg in n.args)]
+    found = list[Array]()
+    for product in products[:_MOST_PRODUCTS]:
+        with suppress(NoDerivativeError):
+            found += _masks(bound, signed, product)
     return [np.where(mask, -1.0, 1.0) for mask in {mask.tobytes(): mask for mask in found if mask.any()}.values()]
 
 
@@ -52,7 +54,9 @@ def _masks(bound: BoundModel, signed: list[Variable], product: Node) -> list[Arr
 
 def _slices(product: Node) -> list[tuple[Array, Array]]:
     left, right = product.args
-    pairs = [(left.ndim - 1, right.ndim - 2)] if product.kind == "matmul" else [(k, k) for k in range(left.ndim)]
+    pairs = (
+        [(left.ndim - 1, right.ndim - 2)] if product.primitive is prim.MATMUL else [(k, k) for k in range(left.ndim)]
+    )
 
     def one(node: Node, axis: int, index: int) -> Array:
         return (np.arange(node.shape[axis]) == index).reshape(-1, *[1] * (node.ndim - 1 - axis))

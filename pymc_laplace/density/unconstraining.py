@@ -9,8 +9,7 @@ from pytensor.graph.replace import graph_replace
 from pymc_laplace.arrays import Array
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.space import Function, Space, Variable
-from pymc_laplace.tape.node import placeholder
-from pymc_laplace.tape.opaque import flip
+from pymc_laplace.tape import flip, placeholder
 
 
 def unconstrained(bound: BoundModel, draws: Sequence[Array]) -> Array:

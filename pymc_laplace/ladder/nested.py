@@ -24,7 +24,7 @@ from pymc_laplace.methods.nested.approximation import Nested, nested_approximati
 from pymc_laplace.methods.nested.conditional import Exact, whole
 from pymc_laplace.methods.nested.marginal import Marginal
 from pymc_laplace.methods.nested.peak import Peak, all_peaks, find_peak
-from pymc_laplace.tape.gradient import NoDerivativeError
+from pymc_laplace.tape import NoDerivativeError
 
 _HOPELESS_AT_START, _HOPELESS_AT_PEAK = 20.0, 2.5
 """The sds of log weights at which a Laplace step on the latent block is no use. The start may be far from typical."""
