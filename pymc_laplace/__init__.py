@@ -1,11 +1,11 @@
 """Fast, self-checking Laplace approximations and model evidence for PyMC."""
 
+from pymc_laplace.analysis.plots import plot_compare, plot_marginals, plot_slices
+from pymc_laplace.analysis.prediction import predict
+from pymc_laplace.analysis.validation import validate
 from pymc_laplace.comparison import compare
 from pymc_laplace.errors import LaplaceError, LaplaceWarning
 from pymc_laplace.fit import Laplace, fit_laplace
-from pymc_laplace.plots import plot_compare, plot_marginals, plot_slices
-from pymc_laplace.prediction import predict
-from pymc_laplace.validation import validate
 
 __all__ = [
     "Laplace",

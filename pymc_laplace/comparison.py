@@ -8,10 +8,10 @@ import pandas as pd
 import xarray as xr
 from scipy import special
 
-from pymc_laplace.arrays import Array
 from pymc_laplace.errors import LaplaceWarning, quoted
-from pymc_laplace.fingerprint import laplace_group
-from pymc_laplace.observations import difference
+from pymc_laplace.result.fingerprint import laplace_group
+from pymc_laplace.result.observations import difference
+from pymc_laplace.support.arrays import Array
 
 _STORED = ("log_evidence", "log_evidence_se", "log_occam_factor", "bic", "aic")
 

@@ -12,8 +12,6 @@ import pymc as pm
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from pymc_laplace import progress
-from pymc_laplace.arrays import Array
 from pymc_laplace.contracts.approximation import columns
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.compiled import CompiledDensity, compile_density
@@ -26,9 +24,8 @@ from pymc_laplace.density.outputs import Outputs
 from pymc_laplace.density.start import valid_start
 from pymc_laplace.errors import LaplaceError
 from pymc_laplace.ladder.climb import Outcome, climb_ladder
+from pymc_laplace.ladder.normaliser import log_prior_mass
 from pymc_laplace.ladder.problem import Problem, request_for
-from pymc_laplace.memory import explaining_memory_errors, keep_freed_memory, require_memory
-from pymc_laplace.normaliser import log_prior_mass
 from pymc_laplace.options import (
     Fallback,
     Method,
@@ -40,7 +37,10 @@ from pymc_laplace.options import (
     names_among,
     resolve_model,
 )
-from pymc_laplace.result import build_result
+from pymc_laplace.result.tree import build_result
+from pymc_laplace.support import progress
+from pymc_laplace.support.arrays import Array
+from pymc_laplace.support.memory import explaining_memory_errors, keep_freed_memory, require_memory
 
 
 def fit_laplace(
@@ -251,9 +251,7 @@ class Laplace:
 
         def run(bound: BoundModel) -> tuple[tuple[Outcome, Array], Array]:
             start, density = valid_start(bound, guess, rng), self._density(bound, options.compile_kwargs)
-            outputs = Outputs(
-                bound.space, [*bound.constrained.values(), *bound.outputs(options.var_names)], bound.noise
-            )
+            outputs = Outputs(bound, options.var_names)
             outcome = climb_ladder(Problem(bound, density, start, outputs, options, request))
             return (outcome, start), _whole_draws(outcome, wanted, start)
 

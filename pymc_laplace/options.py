@@ -11,8 +11,8 @@ import pymc as pm
 import xarray as xr
 from pymc.pytensorf import resolve_backend_compile_kwargs
 
-from pymc_laplace.datasets import SAMPLE_DIMS
 from pymc_laplace.errors import LaplaceError, quoted
+from pymc_laplace.support.arrays import SAMPLE_DIMS
 
 Method = Literal["auto", "gaussian", "corrected", "nested", "refined", "nuts"]
 Fallback = Literal["nuts", "warn", "raise"]

@@ -14,7 +14,7 @@ from scipy import integrate, special, stats
 from pymc_laplace import predict
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.graphs import ModelGraphs
-from pymc_laplace.fingerprint import fingerprint
+from pymc_laplace.result.fingerprint import fingerprint
 from tests.helpers import draws_of, fit
 
 NEW, COUNTS = np.array([0.4, 2.0, 7.0]), np.arange(3000)

@@ -10,7 +10,7 @@ import pymc as pm
 import pytest
 
 from pymc_laplace import validate
-from pymc_laplace.interrupts import sample_to_the_end
+from pymc_laplace.support.interrupts import sample_to_the_end
 from tests.helpers import PYTHON_MODE, fit
 
 QUICK = {"tune": 10, "cores": 1, "nuts_sampler": "pymc", "progressbar": False, "compile_kwargs": {"mode": PYTHON_MODE}}

@@ -7,11 +7,11 @@ import pytest
 from scipy import special
 
 from pymc_laplace.checks.monte_carlo import coverage_check
+from pymc_laplace.ladder.nuts import Whitening
 from pymc_laplace.linalg.dense import cholesky
 from pymc_laplace.methods.gaussian.laplace import Gaussian
 from pymc_laplace.methods.modes.search import mode_regions
 from pymc_laplace.methods.refined.bridge import bridged_to_gaussian
-from pymc_laplace.nuts import Whitening
 
 
 def test_bridge_sampling_finds_the_normaliser_of_a_skewed_density():

@@ -9,9 +9,9 @@ import pymc.dims as pmd
 import pytest
 
 from pymc_laplace import compare, plot_compare, plot_marginals, plot_slices
+from pymc_laplace.analysis.slices import unconstrained_draws
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.graphs import ModelGraphs
-from pymc_laplace.slices import unconstrained_draws
 from tests.helpers import SCHOOL_EFFECTS, SCHOOL_ERRORS, eight_schools, fit, logistic_model
 
 NEW_PROCESS = """

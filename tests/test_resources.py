@@ -11,8 +11,10 @@ import psutil
 import pytest
 
 import pymc_laplace
-from pymc_laplace import LaplaceError, memory, predict, summaries
+from pymc_laplace import LaplaceError, predict
+from pymc_laplace.analysis import summaries
 from pymc_laplace.linalg import ldl
+from pymc_laplace.support import memory
 from tests.helpers import fit, logistic_model
 
 VERSION_1 = "5:cpu,cpuacct:/other\n4:memory:/slurm/job\n0::/\n"

@@ -11,7 +11,8 @@ import pytest
 import xarray as xr
 from scipy import optimize, sparse, special, stats
 
-from pymc_laplace import Laplace, LaplaceError, compare, fit_laplace, predict, progress
+from pymc_laplace import Laplace, LaplaceError, compare, fit_laplace, predict
+from pymc_laplace.support import progress
 from tests.helpers import draws_of, eight_schools, fit, linear_gaussian, logistic_model
 
 DAYS = pd.date_range("2020-01-01", periods=3)

@@ -8,9 +8,9 @@ import xarray as xr
 from scipy import stats
 
 from pymc_laplace import LaplaceWarning, validate
+from pymc_laplace.analysis.reference import dispersed_starts
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.graphs import ModelGraphs
-from pymc_laplace.reference import dispersed_starts
 from tests.helpers import fit, logistic_model
 
 QUICK = {"draws": 1000, "tune": 300, "cores": 1, "progressbar": False}

@@ -9,8 +9,6 @@ from functools import partial
 
 import numpy as np
 
-from pymc_laplace import progress
-from pymc_laplace.arrays import Array
 from pymc_laplace.checks import evidence, stein
 from pymc_laplace.checks.interpolation import FIRST_CONDITIONS, interpolation_errors
 from pymc_laplace.checks.lines import Surveyor, shape_errors
@@ -21,6 +19,8 @@ from pymc_laplace.checks.weights import weighted_errors
 from pymc_laplace.contracts.approximation import Refusal, Transport, columns
 from pymc_laplace.contracts.candidate import Candidate, Quantities
 from pymc_laplace.contracts.fit import Check, Estimate, Fit, Request
+from pymc_laplace.support import progress
+from pymc_laplace.support.arrays import Array
 
 _FEWEST_WEIGHED, _WEIGHTS_WORK = 2_000, 3e8
 """Weights need so many draws to resolve half of the promised errors, and may cost this much beyond the request."""

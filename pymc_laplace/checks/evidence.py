@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pymc_laplace.arrays import Array
 from pymc_laplace.checks.promise import EVIDENCE_LIMIT, LARGEST_EVIDENCE_SE, MARGIN, MOST_PARAMETERS_WITH_SE
 from pymc_laplace.checks.psis import smoothed
 from pymc_laplace.contracts.fit import Check, Estimate
+from pymc_laplace.support.arrays import Array
 
 _WANTED_SE = 0.012
 """A quarter of the promised error."""

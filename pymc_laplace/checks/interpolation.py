@@ -7,12 +7,12 @@ change in directions that no quantity depends on.
 
 import numpy as np
 
-from pymc_laplace.arrays import Array
 from pymc_laplace.checks.promise import Error, Errors
 from pymc_laplace.checks.quantities import Scale
 from pymc_laplace.checks.stein import antithetic, correlation_error
 from pymc_laplace.contracts.approximation import Transport
 from pymc_laplace.contracts.candidate import Quantities
+from pymc_laplace.support.arrays import Array
 
 FIRST_CONDITIONS, _MOST_CONDITIONS = 6, 96
 """Fewer would give no standard error, and more would cost more than the interpolation itself."""

@@ -11,7 +11,6 @@ from functools import cached_property
 
 import numpy as np
 
-from pymc_laplace.arrays import Array, blocks
 from pymc_laplace.checks.promise import EXEMPT_MASS, Error, Errors
 from pymc_laplace.checks.quantities import Scale
 from pymc_laplace.checks.stein import typical_probe
@@ -19,6 +18,7 @@ from pymc_laplace.checks.suspects import rank
 from pymc_laplace.contracts.approximation import Image, Transport, log_normal
 from pymc_laplace.contracts.candidate import Quantities
 from pymc_laplace.contracts.target import GRADIENT_COST, Target
+from pymc_laplace.support.arrays import Array, blocks
 
 _STEPS = np.linspace(-4.5, 4.5, 11)
 """At this spacing, the trapezoid rule integrates a Gaussian's moments to 1e-9."""

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pymc_laplace.arrays import Array, blocks
 from pymc_laplace.checks.psis import Weights
 from pymc_laplace.checks.weights import standardised
 from pymc_laplace.contracts.candidate import Regions
 from pymc_laplace.contracts.fit import Check
+from pymc_laplace.support.arrays import Array, blocks
 
 FEWEST_EFFECTIVE = 2_000
 """With so many effective draws, the promised 0.1 sd is 4.5 Monte Carlo errors."""

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_laplace.arrays import Array
 from pymc_laplace.contracts.fit import Check
+from pymc_laplace.support.arrays import Array
 
 MEAN_LIMIT, SD_LIMIT, QUANTILE_LIMIT, CORRELATION_LIMIT = 0.07, 0.07, 0.2, 0.045
 """The promise's 0.1, 0.1, 0.25 and 0.05, less room for the Monte Carlo error of the draws themselves."""

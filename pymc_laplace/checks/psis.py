@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_laplace.arrays import Array
 from pymc_laplace.contracts.fit import Estimate
+from pymc_laplace.support.arrays import Array
 
 _LARGEST_SHAPE = 0.7
 """Vehtari et al.'s limit, beyond which no feasible number of draws suffices."""

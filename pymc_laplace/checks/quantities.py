@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_laplace.arrays import Array
 from pymc_laplace.contracts.approximation import Transport
 from pymc_laplace.contracts.candidate import Outputs, Quantities
+from pymc_laplace.support.arrays import Array
 
 _PAIRS = 16
 """Enough to rank quantities by their curvature to within a quarter."""

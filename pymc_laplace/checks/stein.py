@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_laplace.arrays import Array
 from pymc_laplace.checks.promise import TAIL_SCORE, Error, Errors
 from pymc_laplace.checks.quantities import Scale
 from pymc_laplace.contracts.approximation import Transport, log_normal
 from pymc_laplace.contracts.candidate import Candidate, Quantities
 from pymc_laplace.contracts.target import GRADIENT_COST, Target
+from pymc_laplace.support.arrays import Array
 
 FEWEST_PAIRS = 8
 """With fewer, the standard errors are themselves too noisy to rest a verdict on."""

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_laplace.arrays import Array
 from pymc_laplace.checks.stein import typical_probe
 from pymc_laplace.contracts.approximation import Transport
 from pymc_laplace.contracts.target import Target
+from pymc_laplace.support.arrays import Array
 
 _DISTANCES = np.array([3.0, 3.0, 5.0, 5.0])
 """In sds. A tail that starts beyond 5 sds lies 12 below the peak, and holds less than the exempt mass."""

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from pymc_laplace.arrays import Array
 from pymc_laplace.checks.promise import TAIL_SCORE, Error, Errors
 from pymc_laplace.checks.quantities import varies
+from pymc_laplace.support.arrays import Array
 
 _TAIL_DENSITY = 0.103
 """The standard normal density at the 95% quantile, by which an error of probability becomes one of a quantile."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_laplace.arrays import Array, blocks
+from pymc_laplace.support.arrays import Array, blocks
 
 LOG_2PI = float(np.log(2 * np.pi))
 _BLOCK_ELEMENTS = 2**21

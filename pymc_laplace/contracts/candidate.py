@@ -6,10 +6,10 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from pymc_laplace.arrays import Array
 from pymc_laplace.contracts.approximation import Approximation
 from pymc_laplace.contracts.fit import Check, Estimate
 from pymc_laplace.contracts.target import Target
+from pymc_laplace.support.arrays import Array
 
 
 class Outputs(Protocol):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_laplace.arrays import Array
+from pymc_laplace.support.arrays import Array
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from typing import Protocol
 
 import numpy as np
 
-from pymc_laplace.arrays import Array
 from pymc_laplace.linalg.base import Precision
+from pymc_laplace.support.arrays import Array
 
 GRADIENT_COST = 3
 """A gradient costs about this many log densities: one pass forwards, and two products for each step back."""

@@ -14,12 +14,12 @@ from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors as graph_ancestors
 
-from pymc_laplace.arrays import Array
 from pymc_laplace.density.density import Density
 from pymc_laplace.density.graphs import ModelGraphs
 from pymc_laplace.density.hessian import sum_of
 from pymc_laplace.density.space import Function, Space, Variable, flatten
 from pymc_laplace.errors import LaplaceError, quoted
+from pymc_laplace.support.arrays import Array
 from pymc_laplace.tape import (
     InexpressibleError,
     Node,

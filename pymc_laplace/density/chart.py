@@ -8,8 +8,8 @@ import math
 
 import numpy as np
 
-from pymc_laplace.arrays import Array
 from pymc_laplace.density.space import Space
+from pymc_laplace.support.arrays import Array
 
 
 class Chart:

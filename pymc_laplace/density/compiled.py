@@ -8,9 +8,9 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.pytensorf import rewrite_pregrad
 
-from pymc_laplace.arrays import Array
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.density import Density, impossible_if_nan
+from pymc_laplace.support.arrays import Array
 
 
 def compile_density(bound: BoundModel, compile_kwargs: Mapping[str, Any]) -> tuple[Any, Any]:

@@ -5,14 +5,14 @@ from functools import cached_property
 
 import numpy as np
 
-from pymc_laplace import differences
-from pymc_laplace.arrays import Array
 from pymc_laplace.density.hessian import Hessian, dense_places, partition, sum_of
 from pymc_laplace.density.space import Function, Space
 from pymc_laplace.linalg.base import Precision
 from pymc_laplace.linalg.layout import Layout, choose_layout
+from pymc_laplace.support import differences
+from pymc_laplace.support.arrays import Array
 from pymc_laplace.tape import Node, NoDerivativeError, RowSlicer, ancestors, gradient, is_check, is_concave, multiply
-from pymc_laplace.tape import primitives as prim
+from pymc_laplace.tape import Program, adjoints, is_log_sum_exp
 
 _FEWEST_ROWS, _ROWS_PER_PARAMETER = 2_000, 60
 
@@ -67,8 +67,14 @@ class Density:
 
     @cached_property
     def has_mixture(self) -> bool:
-        """Whether rows of data pass through a log-sum-exp."""
-        return any(node.primitive is prim.FROZEN and node.size > 2 for node in ancestors([self._total]))
+        """Whether the density rises with a log-sum-exp over rows. With the one in a softmax, it falls."""
+        sums = [node for node in ancestors([self._total]) if node.size > 2 and is_log_sum_exp(node)]
+        try:
+            found = adjoints(self._total, self.space.nodes) if sums else {}
+        except NoDerivativeError:
+            return True
+        slopes = Program(self.space.nodes, [found[node] for node in sums if node in found])
+        return any(not slope.sum() < 1 / 2 for slope in slopes(*(node.data for node in self.space.nodes)))
 
     def sketch(self, rng: np.random.Generator) -> "Density | None":
         """On tall data, the density from a sample of the rows, scaled up; None where that would save little."""

@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from pymc_laplace import differences
-from pymc_laplace.arrays import Array, blocks
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.density import Density, impossible_if_nan
 from pymc_laplace.density.hessian import sum_of
 from pymc_laplace.density.space import Space
 from pymc_laplace.errors import LaplaceError
+from pymc_laplace.support import differences
+from pymc_laplace.support.arrays import Array, blocks
 from pymc_laplace.tape import OpError, Program, watching
 
 _AUDIT_WORK, _FEWEST_AUDITED, MOST_AUDITED = 3e6, 2, 16

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from pymc_laplace.arrays import Array, blocks
 from pymc_laplace.density.space import Space, flatten
-from pymc_laplace.memory import require_dense_block
+from pymc_laplace.support.arrays import Array, blocks
+from pymc_laplace.support.memory import require_dense_block
 from pymc_laplace.tape import (
     Entries,
     Node,

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from pymc_laplace.arrays import Shape
 from pymc_laplace.density.space import Space
+from pymc_laplace.support.arrays import Shape
 
 
 def _axes(model: Any, name: str, shape: Shape) -> list[Sequence[Any]]:

@@ -9,7 +9,11 @@ from pymc_laplace.tape import MOST_PREDICTORS, Node, NotRowwiseError, Rows, ance
 from pymc_laplace.tape import primitives as prim
 
 MOST_HYPERPARAMETERS = 20
+"""Interpolating their density takes several nodes for each pair of them: over a thousand, at this number."""
+_LONG = 20
+"""A variable with more elements than this is a block of effects, whatever its prior or its transform."""
 _SMALLEST_GROUP = 3
+"""Fewer values say too little of their scale to make a funnel that importance sampling could not cover."""
 
 
 def find_latent(bound: BoundModel) -> list[Variable]:
@@ -19,7 +23,7 @@ def find_latent(bound: BoundModel) -> list[Variable]:
     """
     chooser = _Chooser(bound)
     by_size = sorted(bound.space.variables, key=lambda variable: (-variable.size, variable.transform is not None))
-    chooser.latent = [variable for variable in by_size if variable.size > MOST_HYPERPARAMETERS]
+    chooser.latent = [variable for variable in by_size if variable.size > _LONG]
     chooser.worst = chooser.predictor_counts(chooser.latent)
     rest = [variable for variable in by_size if variable not in chooser.latent]
     chooser.admit([variable for variable in rest if not variable.transform], most=1)
@@ -89,7 +93,7 @@ def _has_gaussian_potential(bound: BoundModel, groups: list[Variable]) -> bool:
 def _is_scaled(bound: BoundModel, groups: list[Variable]) -> bool:
     ordered = ancestors(bound.terms.values())
     varying = dependents(ordered, bound.space.nodes)
-    raw = {variable.node for variable in groups if not variable.transform or variable.size > MOST_HYPERPARAMETERS}
+    raw = {variable.node for variable in groups if not variable.transform or variable.size > _LONG}
     raw |= {
         node for variable, node in bound.constrained.items() if "zerosum" in variable.value.name and variable in groups
     }

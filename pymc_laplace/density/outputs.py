@@ -1,18 +1,20 @@
 """The transformed variables and Deterministics of a result, as columns for the checks to watch."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from pymc_laplace.arrays import Array
-from pymc_laplace.density.space import Function, Space
+from pymc_laplace.density.bound import BoundModel
+from pymc_laplace.density.space import Function
+from pymc_laplace.support.arrays import Array
 from pymc_laplace.tape import Node, RowSlicer, ancestors, dependents
 
 
 class Outputs:
-    """Those of `nodes` that are continuous functions of the parameters alone, flattened and side by side."""
+    """Flattened and side by side. Only continuous functions of the parameters alone count."""
 
-    def __init__(self, space: Space, nodes: Iterable[Node], noise: Node) -> None:
+    def __init__(self, bound: BoundModel, names: Sequence[str]) -> None:
+        space, noise, nodes = bound.space, bound.noise, [*bound.constrained.values(), *bound.outputs(names)]
         nodes = [node for node in dict.fromkeys(nodes) if node.dtype == float and node not in space.nodes]
         ordered = ancestors(nodes)
         varying, random = dependents(ordered, space.nodes), dependents(ordered, [noise])

@@ -9,16 +9,16 @@ from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors as graph_ancestors
 from pytensor.tensor.random.type import RandomType
 
-from pymc_laplace.arrays import Array
 from pymc_laplace.density.expectation import expected_value
 from pymc_laplace.density.graphs import ModelGraphs
 from pymc_laplace.density.quantity import Quantity
 from pymc_laplace.density.substitution import before_rounding, indices_from, with_data
 from pymc_laplace.errors import LaplaceError
+from pymc_laplace.support.arrays import Array
 from pymc_laplace.tape import constant, flip, from_pytensor, lower_any, placeholder
 
 
-class Target:
+class Predictand:
     """The graph of what is predicted, with stand-ins for the free variables."""
 
     def __init__(self, graphs: ModelGraphs, name: str) -> None:

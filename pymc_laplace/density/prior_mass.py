@@ -13,9 +13,9 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 from scipy import special
 
-from pymc_laplace.arrays import Array
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.space import Variable
+from pymc_laplace.support.arrays import Array
 from pymc_laplace.tape import Program
 
 _BATCHES, _BATCH = 12, 4_000

@@ -11,10 +11,10 @@ from functools import cached_property
 
 import numpy as np
 
-from pymc_laplace.arrays import Array, blocks
 from pymc_laplace.density.density import Density
 from pymc_laplace.density.hessian import partition, sum_of
 from pymc_laplace.density.space import Function
+from pymc_laplace.support.arrays import Array, blocks
 from pymc_laplace.tape import Node, NoDerivativeError, adjoints
 
 

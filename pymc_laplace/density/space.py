@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from pymc_laplace import progress, threads
-from pymc_laplace.arrays import Array, Shape, blocks
+from pymc_laplace.support import progress, threads
+from pymc_laplace.support.arrays import Array, Shape, blocks
 from pymc_laplace.tape import Node, OpError, Program, abbreviated, ancestors, flip, side_by_side
 
 _WORTH_THREADS = 5e7

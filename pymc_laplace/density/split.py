@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 from pymc.distributions.custom import CustomDistRV
 
-from pymc_laplace.arrays import Array
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.chart import Chart
 from pymc_laplace.density.density import impossible_if_nan
@@ -16,6 +15,7 @@ from pymc_laplace.density.space import Function, Space, Variable, flatten
 from pymc_laplace.linalg.base import Factor, Precision
 from pymc_laplace.linalg.design import Design
 from pymc_laplace.linalg.layout import choose_layout
+from pymc_laplace.support.arrays import Array
 from pymc_laplace.tape import (
     Block,
     Node,
@@ -94,11 +94,11 @@ class SplitModel:
     def _compile(self, rest: list[Node], tangents: Tangents) -> None:
         inputs = [*self.latent.nodes, *self.hyper.nodes]
         predictors = [node for site in self.sites for node in site.predictors]
-        pulls = [placeholder(np.broadcast_to(0.0, node.shape)) for node in predictors]
-        slopes = gradient(sum_of([*rest, *map(multiply, predictors, pulls)]), self.latent.nodes)
-        pulled = gradient(sum_of(list(map(multiply, predictors, pulls))), self.latent.nodes)
+        cotangents = [placeholder(np.broadcast_to(0.0, node.shape)) for node in predictors]
+        slopes = gradient(sum_of([*rest, *map(multiply, predictors, cotangents)]), self.latent.nodes)
+        pulled = gradient(sum_of(list(map(multiply, predictors, cotangents))), self.latent.nodes)
         self.state = Program(inputs, [sum_of(rest), *predictors])
-        self.slope, self.pull = Program([*inputs, *pulls], slopes), Program([*inputs, *pulls], pulled)
+        self.slope, self.pull = Program([*inputs, *cotangents], slopes), Program([*inputs, *cotangents], pulled)
         self.jacobians = Program(inputs, [b.values for site in self.sites for blocks in site.blocks for b in blocks])
         self.hessian = Hessian(rest, self.latent, self.hyper.nodes, tangents)
         if self.hessian.remaining:

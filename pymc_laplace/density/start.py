@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from pytensor.graph.traversal import ancestors as graph_ancestors
 
-from pymc_laplace.arrays import Array
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.labels import element_label
 from pymc_laplace.density.space import Function
 from pymc_laplace.errors import LaplaceError, quoted
+from pymc_laplace.support.arrays import Array
 from pymc_laplace.tape import Node, ancestors
 from pymc_laplace.tape import primitives as prim
 

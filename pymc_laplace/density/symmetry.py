@@ -8,10 +8,10 @@ from contextlib import suppress
 
 import numpy as np
 
-from pymc_laplace.arrays import Array
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.hessian import sum_of
 from pymc_laplace.density.space import Variable, flatten
+from pymc_laplace.support.arrays import Array
 from pymc_laplace.tape import Node, NoDerivativeError, Program, ancestors, degrees, gradient, multiply, placeholder
 from pymc_laplace.tape import primitives as prim
 
@@ -54,9 +54,8 @@ def _masks(bound: BoundModel, signed: list[Variable], product: Node) -> list[Arr
 
 def _slices(product: Node) -> list[tuple[Array, Array]]:
     left, right = product.args
-    pairs = (
-        [(left.ndim - 1, right.ndim - 2)] if product.primitive is prim.MATMUL else [(k, k) for k in range(left.ndim)]
-    )
+    is_matrix_product = product.primitive is prim.MATMUL
+    pairs = [(left.ndim - 1, right.ndim - 2)] if is_matrix_product else [(k, k) for k in range(left.ndim)]
 
     def one(node: Node, axis: int, index: int) -> Array:
         return (np.arange(node.shape[axis]) == index).reshape(-1, *[1] * (node.ndim - 1 - axis))

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 from pytensor.graph.replace import graph_replace
 
-from pymc_laplace.arrays import Array
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.space import Function, Space, Variable
+from pymc_laplace.support.arrays import Array
 from pymc_laplace.tape import flip, placeholder
 
 

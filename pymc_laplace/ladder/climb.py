@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_laplace.arrays import Array
 from pymc_laplace.contracts.approximation import Refusal, columns
 from pymc_laplace.contracts.fit import Estimate, Fit
 from pymc_laplace.density.symmetry import reflections
@@ -17,6 +16,7 @@ from pymc_laplace.ladder.last_resort import by_nuts
 from pymc_laplace.ladder.problem import Origin, Problem
 from pymc_laplace.ladder.rungs import Rung, rungs_for
 from pymc_laplace.methods.modes.mirrors import with_mirror_image
+from pymc_laplace.support.arrays import Array
 
 logger = logging.getLogger("pymc_laplace")
 _ADVICE = 'The defaults, `method="auto"` and `fallback="nuts"`,'

@@ -5,13 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from pymc_laplace import differences
-from pymc_laplace.arrays import Array
 from pymc_laplace.contracts.target import Smooth
 from pymc_laplace.density.bound import BoundModel
+from pymc_laplace.density.density import Density
+from pymc_laplace.density.space import Space
 from pymc_laplace.density.labels import user_labels
 from pymc_laplace.errors import LaplaceError, quoted
 from pymc_laplace.methods.gaussian.newton import FAR, Climb, Ending, climb
+from pymc_laplace.support import differences
+from pymc_laplace.support.arrays import Array
 
 _NEGLIGIBLE = 30.0
 """A plateau this far below the mode is never reached, by any method."""
@@ -128,24 +130,21 @@ def _is_level_below(logp: Callable[[Array], Array], point: Array, axis: int | np
     return bool(abs(values[0] - values[1]) < _LEVEL)
 
 
-def may_be_funnel(bound: BoundModel, start: Array, end: Climb) -> bool:
-    """Whether a density that rose without bound on the way to `end` could still be integrable."""
-    prior = [bound.density.logp(point[None])[0] - bound.log_likelihood(point) for point in (start, end.point)]
-    return (
-        prior[1] > prior[0] + 1
-        or any(len(bound.space.behind([bound.terms[variable.rv]])) > 1 for variable in bound.space.variables)
-        or bool(bound.model.potentials)
-        or bound.space.size >= bound.observation_count
-        or bound.density.has_mixture
-    )
+def refuse_unless_funnel(bound: BoundModel, searched: Space, path: Array, involved: Array) -> None:
+    """A density of the `searched` variables rose without bound along `path`, a start and an end.
 
-
-def unbounded(bound: BoundModel, coordinates: Array) -> LaplaceError:
-    return LaplaceError(
-        f"The posterior is improper: the density grows without bound as {named(bound, coordinates)} run to a limit, "
-        "as when a scale shrinks to zero because the model fits the data exactly. Check the data, or use a prior "
-        "that keeps them away from that limit."
-    )
+    Raise unless it could still be integrable: if a prior made it rise, or one value can be fitted exactly.
+    """
+    priors = [bound.terms[variable.rv] for variable in searched.variables]
+    before, after = Density(bound.space, priors).logp(path)
+    is_hierarchical = any(len({*bound.space.behind([prior])} & {*searched.variables}) > 1 for prior in priors)
+    has_prior_neck = after > before + 1 or is_hierarchical or bool(bound.model.potentials)
+    if not (has_prior_neck or searched.size >= bound.observation_count or bound.density.has_mixture):
+        raise LaplaceError(
+            f"The posterior is improper: the density grows without bound as {named(bound, involved)} run to a limit, "
+            "as when a scale shrinks to zero because the model fits the data exactly. Check the data, or use a prior "
+            "that keeps them away from that limit."
+        )
 
 
 def no_mode(bound: BoundModel, end: Climb) -> str:

@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from pymc_laplace import progress
-from pymc_laplace.arrays import Array
 from pymc_laplace.checks.monte_carlo import coverage_check
 from pymc_laplace.contracts.approximation import columns
 from pymc_laplace.contracts.fit import Estimate, Fit
 from pymc_laplace.density.latent import is_multilevel
+from pymc_laplace.ladder.nuts import Whitening, nuts_fit
 from pymc_laplace.ladder.problem import Origin, Problem, Proposal
 from pymc_laplace.methods.refined.bridge import bridged_to_gaussian
-from pymc_laplace.nuts import Whitening, nuts_fit
+from pymc_laplace.support import progress
+from pymc_laplace.support.arrays import Array
 
 _GUIDING_DRAWS = 4_000
 _TOO_ROUGH_TO_GUIDE = 3.0

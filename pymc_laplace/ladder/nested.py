@@ -5,8 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_laplace import progress
-from pymc_laplace.arrays import Array
 from pymc_laplace.checks.suspects import rank
 from pymc_laplace.contracts.approximation import Refusal
 from pymc_laplace.contracts.candidate import Regions
@@ -24,6 +22,8 @@ from pymc_laplace.methods.nested.approximation import Nested, nested_approximati
 from pymc_laplace.methods.nested.conditional import Exact, whole
 from pymc_laplace.methods.nested.marginal import Marginal
 from pymc_laplace.methods.nested.peak import Peak, all_peaks, find_peak
+from pymc_laplace.support import progress
+from pymc_laplace.support.arrays import Array
 from pymc_laplace.tape import NoDerivativeError
 
 _HOPELESS_AT_START, _HOPELESS_AT_PEAK = 20.0, 2.5
@@ -131,9 +131,9 @@ def _first_peak(bound: BoundModel, model: SplitModel, marginal: Marginal, start:
     diagnosis.refuse_open_tails(bound, logp, peak.centre, np.linalg.norm(peak.root, axis=1), model.hyper_index)
     has_collapsed = model.is_scale & (peak.centre < start - _COLLAPSED)
     if peak.drift is not None and has_collapsed.any():
-        if np.diff(model.hyper_prior(np.array([start, peak.centre])))[0] > -10:
-            return Refusal("the hyperparameters' own prior is a funnel")
-        raise diagnosis.unbounded(bound, model.hyper_index[has_collapsed])
+        path = whole(model, np.array([start, peak.centre]), np.array([marginal.start] * 2))
+        diagnosis.refuse_unless_funnel(bound, model.hyper, path, model.hyper_index[has_collapsed])
+        return Refusal("the hyperparameters' own density is a funnel")
     return peak
 
 

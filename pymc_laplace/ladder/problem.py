@@ -7,8 +7,6 @@ from functools import cached_property
 
 import numpy as np
 
-from pymc_laplace import progress
-from pymc_laplace.arrays import Array
 from pymc_laplace.checks.quantities import watched
 from pymc_laplace.contracts.approximation import Approximation, Refusal, Transport
 from pymc_laplace.contracts.candidate import Candidate, Quantities
@@ -19,11 +17,13 @@ from pymc_laplace.density.outputs import Outputs
 from pymc_laplace.ladder import diagnosis
 from pymc_laplace.ladder.nested import integrate_out
 from pymc_laplace.ladder.survey import Survey, survey
-from pymc_laplace.memory import require_draws
 from pymc_laplace.methods.corrected.recentring import Trial, first_trial, recentred
 from pymc_laplace.methods.corrected.reshaping import reshaped
 from pymc_laplace.methods.gaussian.newton import Climb, Ending
 from pymc_laplace.options import Options
+from pymc_laplace.support import progress
+from pymc_laplace.support.arrays import Array
+from pymc_laplace.support.memory import require_draws
 
 logger = logging.getLogger("pymc_laplace")
 

@@ -6,8 +6,6 @@ from functools import partial
 
 import numpy as np
 
-from pymc_laplace import progress
-from pymc_laplace.arrays import Array
 from pymc_laplace.checks.suspects import rank
 from pymc_laplace.contracts.candidate import Regions
 from pymc_laplace.contracts.target import Restricted, Target
@@ -21,6 +19,8 @@ from pymc_laplace.methods.gaussian.newton import Climb, Ending, climb
 from pymc_laplace.methods.modes.label_switching import Ordering, find_ordering
 from pymc_laplace.methods.modes.ridges import Ridge, heavy_ridges, tail_regions
 from pymc_laplace.methods.modes.search import Mode, Search, describe, mode_regions, relevant
+from pymc_laplace.support import progress
+from pymc_laplace.support.arrays import Array
 
 _RESTARTS, _MOST_RESTARTED = 4, 100
 """A failed first search is tried again from so many prior draws, unless there are more parameters than this."""
@@ -75,8 +75,7 @@ def survey(bound: BoundModel, density: Density, start: Array, rng: np.random.Gen
     progress.stage("Finding the mode")
     peak = _first_peak(bound, density, start, rng)
     if peak.ending is Ending.RISING:
-        if not diagnosis.may_be_funnel(bound, start, peak):
-            raise diagnosis.unbounded(bound, peak.involved)
+        diagnosis.refuse_unless_funnel(bound, bound.space, np.array([start, peak.point]), peak.involved)
         return Survey(density, peak, [], np.ones(1))
     gaussian = at_mode(peak) if peak.is_maximum else rough_gaussian(density, peak)
     if gaussian is None:

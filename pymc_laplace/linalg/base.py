@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 from scipy import sparse
 
-from pymc_laplace.arrays import Array
+from pymc_laplace.support.arrays import Array
 
 SINGULAR = 1e-14
 """A pivot below this share of its diagonal entry is rounding error."""

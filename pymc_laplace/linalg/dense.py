@@ -7,8 +7,8 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
 
-from pymc_laplace.arrays import Array, blocks
 from pymc_laplace.linalg.base import SINGULAR, Factor
+from pymc_laplace.support.arrays import Array, blocks
 
 _BLOCK = 96
 

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from pymc_laplace.arrays import Array
 from pymc_laplace.linalg.gram import Gram
+from pymc_laplace.support.arrays import Array
 
 type Values = Sequence[Sequence[Array]]
 """For each predictor, the slopes of each of its blocks."""

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from pymc_laplace.arrays import Array, Shape, blocks
-from pymc_laplace.memory import require_dense_block
+from pymc_laplace.support.arrays import Array, Shape, blocks
+from pymc_laplace.support.memory import require_dense_block
 
 _CHUNK_ELEMENTS, _FEW_SLICES = 2**17, 32
 

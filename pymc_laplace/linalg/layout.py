@@ -6,10 +6,10 @@ Each of those is a long sum of the real ones (a row of `sums`), and would otherw
 
 import numpy as np
 
-from pymc_laplace.arrays import Array
 from pymc_laplace.linalg.base import Factor, Precision
 from pymc_laplace.linalg.dense import DensePrecision
 from pymc_laplace.linalg.sparse import Pattern, SparsePrecision
+from pymc_laplace.support.arrays import Array
 
 ALWAYS_DENSE = 150
 

@@ -8,8 +8,8 @@ import numpy as np
 import qdldl
 from scipy import sparse
 
-from pymc_laplace.arrays import Array, blocks
 from pymc_laplace.linalg.base import SINGULAR, Factor
+from pymc_laplace.support.arrays import Array, blocks
 
 _BLOCK = 32
 _SUBSTITUTE_TYPES = "void(int64[::1], int64[::1], float64[::1], float64[:, ::1], boolean)"

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from pymc_laplace.arrays import Array, blocks
 from pymc_laplace.linalg.base import Factor
 from pymc_laplace.linalg.dense import DenseFactor, cholesky
+from pymc_laplace.support.arrays import Array, blocks
 
 _ROUNDS, _BLOCK_ELEMENTS = 4, 2**20
 

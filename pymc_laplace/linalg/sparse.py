@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from pymc_laplace.arrays import Array
 from pymc_laplace.linalg.base import SINGULAR, Factor
 from pymc_laplace.linalg.ldl import LdlAnalysis
 from pymc_laplace.linalg.schur import SchurAnalysis, independent_set
+from pymc_laplace.support.arrays import Array
 
 _ALWAYS_DENSE, _NEVER_DENSE = 300, 12_000
 

@@ -22,7 +22,7 @@ from pymc_laplace.tape.moves import broadcast, gather
 from pymc_laplace.tape.node import Node, ancestors, compact, constant, dependents, placeholder
 from pymc_laplace.tape.program import Program
 from pymc_laplace.tape.ranges import bounds
-from pymc_laplace.tape.reductions import total
+from pymc_laplace.tape.reductions import is_log_sum_exp, total
 from pymc_laplace.tape.structure.convexity import is_concave
 from pymc_laplace.tape.structure.degree import degree_of, degrees
 from pymc_laplace.tape.structure.rows import MOST_PREDICTORS, NotRowwiseError, Rows, summands
@@ -64,6 +64,7 @@ __all__ = [
     "is_check",
     "is_concave",
     "is_generator",
+    "is_log_sum_exp",
     "is_transparent",
     "lower_any",
     "multiply",

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pymc_laplace.arrays import Array
+from pymc_laplace.support.arrays import Array
 
 if TYPE_CHECKING:
     from pymc_laplace.tape.node import Node

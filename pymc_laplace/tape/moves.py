@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 from scipy import sparse
 
-from pymc_laplace.arrays import Array, Shape
+from pymc_laplace.support.arrays import Array, Shape
 from pymc_laplace.tape import primitives as prim
 from pymc_laplace.tape.kernels import as_slice
 from pymc_laplace.tape.node import Node, constant, operation

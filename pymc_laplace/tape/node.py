@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_laplace.arrays import Array, Shape
+from pymc_laplace.support.arrays import Array, Shape
 from pymc_laplace.tape import primitives as prim
 from pymc_laplace.tape.intervals import FINITE, Interval
 from pymc_laplace.tape.primitives import Derivative, Primitive

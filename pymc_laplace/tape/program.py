@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_laplace.arrays import Array
+from pymc_laplace.support.arrays import Array
 from pymc_laplace.tape import primitives as prim
 from pymc_laplace.tape.kernels import absorbing_multiply
 from pymc_laplace.tape.node import Node, ancestors, compact, dependents

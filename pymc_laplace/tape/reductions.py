@@ -7,7 +7,7 @@ import numpy as np
 import pytensor.scalar as ps
 from scipy import sparse
 
-from pymc_laplace.arrays import Shape
+from pymc_laplace.support.arrays import Shape
 from pymc_laplace.tape import primitives as prim
 from pymc_laplace.tape.elementwise import add, apply, cast, exp, log, multiply, negate, subtract, switch
 from pymc_laplace.tape.moves import broadcast, pad, reduce_axes, reshape, sparse_map, swap_last
@@ -68,6 +68,10 @@ def log_sum_exp(x: Node, axes: Sequence[int]) -> Node:
         return log(sum_axes(x, axes))
     peak = frozen(reduce_axes(prim.PEAK, x, axes))
     return add(peak, log(sum_axes(exp(subtract(x, peak)), axes)))
+
+
+def is_log_sum_exp(node: Node) -> bool:
+    return node.primitive is prim.ADD and node.args[0].primitive is prim.FROZEN
 
 
 def log_add_exp(*terms: Node) -> Node:

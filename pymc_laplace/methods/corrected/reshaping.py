@@ -9,8 +9,6 @@ of evaluations each, and nothing for each draw.
 import numpy as np
 from scipy import special
 
-from pymc_laplace import progress
-from pymc_laplace.arrays import Array, blocks
 from pymc_laplace.checks import stein
 from pymc_laplace.checks.lines import Line, Surveyor
 from pymc_laplace.checks.quantities import scale_of
@@ -18,6 +16,8 @@ from pymc_laplace.contracts.approximation import Composed, Image, Refusal, Trans
 from pymc_laplace.contracts.candidate import Candidate
 from pymc_laplace.contracts.target import Target
 from pymc_laplace.methods.corrected.splines import Splines
+from pymc_laplace.support import progress
+from pymc_laplace.support.arrays import Array, blocks
 
 _SCORES = np.linspace(-4.25, 4.25, 69)
 """They reach the quantile 1e-5, and are dense enough for the step from a peak to a plateau."""

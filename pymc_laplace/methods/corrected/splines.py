@@ -5,7 +5,7 @@ They are smooth and increasing for any knots, and have an inverse in closed form
 
 import numpy as np
 
-from pymc_laplace.arrays import Array
+from pymc_laplace.support.arrays import Array
 
 
 class Splines:

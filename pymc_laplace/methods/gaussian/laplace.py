@@ -6,13 +6,13 @@ equation 4.135).
 
 import numpy as np
 
-from pymc_laplace import differences
-from pymc_laplace.arrays import Array
 from pymc_laplace.contracts.approximation import LOG_2PI, Image, Map, Transport
 from pymc_laplace.contracts.target import Smooth
 from pymc_laplace.linalg.base import Factor
 from pymc_laplace.linalg.dense import cholesky
 from pymc_laplace.methods.gaussian.newton import Climb
+from pymc_laplace.support import differences
+from pymc_laplace.support.arrays import Array
 
 MOST_DENSE = 2_000
 """A dense matrix of this order takes 32 MB, and about a second to diagonalise."""

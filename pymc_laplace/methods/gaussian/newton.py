@@ -7,10 +7,10 @@ from functools import partial
 
 import numpy as np
 
-from pymc_laplace import differences, progress
-from pymc_laplace.arrays import Array
 from pymc_laplace.contracts.target import Smooth
 from pymc_laplace.linalg.base import Factor, Precision
+from pymc_laplace.support import differences, progress
+from pymc_laplace.support.arrays import Array
 
 type State = tuple[Array, float, Array]
 """A point, with its log density and gradient."""

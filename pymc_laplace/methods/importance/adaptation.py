@@ -6,8 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_laplace import progress
-from pymc_laplace.arrays import Array
 from pymc_laplace.checks.monte_carlo import FEWEST_EFFECTIVE, noise_of_weights
 from pymc_laplace.checks.psis import resample
 from pymc_laplace.checks.weights import standardised
@@ -17,6 +15,8 @@ from pymc_laplace.contracts.fit import Fit, Request
 from pymc_laplace.contracts.target import Integrand
 from pymc_laplace.methods.importance.mixture import Mixture
 from pymc_laplace.methods.importance.weighting import Weighted, enlarged, fit_of, shortfall_for, weigh
+from pymc_laplace.support import progress
+from pymc_laplace.support.arrays import Array
 
 MOST_DIMENSIONS = 300
 """Fitting a component's scale matrix takes several draws for each of its entries."""

@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from pymc_laplace.arrays import Array
 from pymc_laplace.contracts.approximation import Approximation, Sample
 from pymc_laplace.methods.gaussian.laplace import Gaussian
+from pymc_laplace.support.arrays import Array
 
 _DEFENSIVE_SHARE, _DEFENSIVE_DEGREES = 0.06, 2.5
 """A twin with this share bounds the weights for any tail of finite variance (Hesterberg 1995, Technometrics 37)."""

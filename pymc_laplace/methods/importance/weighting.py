@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_laplace import progress
-from pymc_laplace.arrays import Array
 from pymc_laplace.checks.monte_carlo import FEWEST_EFFECTIVE, coverage_check, noise_of_weights, resampled_check
 from pymc_laplace.checks.psis import Weights, resample, smoothed
 from pymc_laplace.contracts.approximation import Approximation, Refusal, columns
 from pymc_laplace.contracts.candidate import Candidate
 from pymc_laplace.contracts.fit import Estimate, Fit, Request
 from pymc_laplace.contracts.target import Integrand
+from pymc_laplace.support import progress
+from pymc_laplace.support.arrays import Array
 
 _PILOT = 1_000
 _WORK, _MOST_NUMBERS = 1.5e9, 5e7

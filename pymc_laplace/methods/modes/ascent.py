@@ -4,10 +4,10 @@ from functools import partial
 
 import numpy as np
 
-from pymc_laplace.arrays import Array
 from pymc_laplace.contracts.target import Target
 from pymc_laplace.methods.gaussian.laplace import Gaussian
 from pymc_laplace.methods.gaussian.newton import History, quasi_newton_step
+from pymc_laplace.support.arrays import Array
 
 MOST_ROUNDS = 60
 _MEMORY = 6

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pymc_laplace.arrays import Array
 from pymc_laplace.methods.modes.search import Mode
+from pymc_laplace.support.arrays import Array
 
 
 @dataclass(frozen=True)

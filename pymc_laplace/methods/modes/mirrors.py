@@ -10,11 +10,11 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
-from pymc_laplace.arrays import Array
 from pymc_laplace.checks.psis import resample, smoothed
 from pymc_laplace.contracts.fit import Estimate, Fit
 from pymc_laplace.contracts.target import Integrand
 from pymc_laplace.methods.modes.search import describe
+from pymc_laplace.support.arrays import Array
 
 _PILOT, _NEGLIGIBLE = 16, -14.0
 """A mirror image this far down at each of so many draws holds much less than the exempt mass."""

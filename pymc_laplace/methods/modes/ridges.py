@@ -12,8 +12,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_laplace import progress
-from pymc_laplace.arrays import Array
 from pymc_laplace.checks.promise import EXEMPT_MASS
 from pymc_laplace.checks.suspects import Suspects
 from pymc_laplace.contracts.candidate import Regions
@@ -22,6 +20,8 @@ from pymc_laplace.linalg.base import Factor
 from pymc_laplace.methods.gaussian.laplace import Gaussian
 from pymc_laplace.methods.modes.ascent import Climbers
 from pymc_laplace.methods.modes.search import Mode
+from pymc_laplace.support import progress
+from pymc_laplace.support.arrays import Array
 
 _SCREEN, _ENDED = 6.0, -11.0
 """Six sds out, a Gaussian has fallen by 18. A ridge that has fallen by more than 11 holds too little to follow."""

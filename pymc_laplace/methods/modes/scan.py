@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_laplace.arrays import Array, blocks
 from pymc_laplace.contracts.target import GRADIENT_COST, Target
+from pymc_laplace.support.arrays import Array, blocks
 
 _ACROSS_PRIOR, _OUTWARD = 24, np.geomspace(4, 250, 10)
 """Even steps and quantiles across the prior's range, and distances from the mode in its sds."""

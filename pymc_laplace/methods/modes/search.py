@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_laplace.arrays import Array
 from pymc_laplace.contracts.approximation import log_normal
 from pymc_laplace.contracts.candidate import Regions
 from pymc_laplace.contracts.target import Target
@@ -18,6 +17,7 @@ from pymc_laplace.methods.gaussian.laplace import Gaussian, at_mode, rough_gauss
 from pymc_laplace.methods.gaussian.newton import Climb, Ending, climb
 from pymc_laplace.methods.modes.ascent import MOST_ROUNDS, SAME_MODE, ascend
 from pymc_laplace.methods.modes.scan import scan
+from pymc_laplace.support.arrays import Array
 
 _WORK, _FEWEST_STARTS, _MOST_STARTS = 6e7, 4, 48
 _MOST_WAVES, _MOST_POLISHED, _MOST_UNSETTLED = 4, 16, 3

@@ -13,7 +13,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from pymc_laplace import progress
 from pymc_laplace.contracts.approximation import Refusal, Transport
 from pymc_laplace.contracts.fit import Check, Estimate
 from pymc_laplace.methods.modes.search import describe
@@ -22,6 +21,7 @@ from pymc_laplace.methods.nested.exploration import explore
 from pymc_laplace.methods.nested.joint import Hyperparameters, Joint, Separated
 from pymc_laplace.methods.nested.latent import Interpolated, Listed, is_skewed
 from pymc_laplace.methods.nested.peak import Peak
+from pymc_laplace.support import progress
 
 _SHARE_LIMIT = 0.05
 """An error in the modes' shares moves a mean by at most as many sds."""

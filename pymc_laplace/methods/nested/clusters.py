@@ -14,7 +14,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from pymc_laplace.arrays import Array
 from pymc_laplace.linalg.base import Factor
 from pymc_laplace.linalg.design import Design, Values
 from pymc_laplace.methods.nested.sites import (
@@ -25,6 +24,7 @@ from pymc_laplace.methods.nested.sites import (
     hermite_rule,
     third_cumulants,
 )
+from pymc_laplace.support.arrays import Array
 
 _MOST_TERMS = 7
 """Of Mehler's series for a cluster with several effects, whose rule integrates no higher degree well."""

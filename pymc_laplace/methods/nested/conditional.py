@@ -5,9 +5,9 @@ from typing import Protocol
 
 import numpy as np
 
-from pymc_laplace.arrays import Array
 from pymc_laplace.linalg.base import Factor, Precision
 from pymc_laplace.linalg.design import Design, Values
+from pymc_laplace.support.arrays import Array
 
 
 class Conditional(Protocol):

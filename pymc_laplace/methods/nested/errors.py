@@ -6,7 +6,6 @@ the inner step neglects. An error ε(θ) of the log density moves a mean by the 
 
 import numpy as np
 
-from pymc_laplace.arrays import Array
 from pymc_laplace.checks.promise import Error, Errors
 from pymc_laplace.contracts.fit import Check, Estimate
 from pymc_laplace.methods.nested.conditional import Conditional, Exact
@@ -15,6 +14,7 @@ from pymc_laplace.methods.nested.marginal import Marginal
 from pymc_laplace.methods.nested.peak import Peak
 from pymc_laplace.methods.nested.propagation import Sweep
 from pymc_laplace.methods.nested.remainder import remainder
+from pymc_laplace.support.arrays import Array
 
 _MOST_CONVEXITY = 0.04
 """Per sd². Beyond this, a row's tilted tails may outreach its quadrature rule."""

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 import scipy  # its submodules load on first use
 
-from pymc_laplace.arrays import Array
 from pymc_laplace.checks.psis import resample, smoothed
 from pymc_laplace.checks.weights import weighted_errors
 from pymc_laplace.contracts.approximation import Refusal
@@ -14,10 +13,11 @@ from pymc_laplace.methods.importance.adaptation import adapt
 from pymc_laplace.methods.importance.mixture import Component, Mixture, usual_degrees
 from pymc_laplace.methods.importance.weighting import Weighted, weigh
 from pymc_laplace.methods.nested.conditional import Split
-from pymc_laplace.methods.nested.marginal import Node
+from pymc_laplace.methods.nested.marginal import HyperNode
 from pymc_laplace.methods.nested.outline import outline
 from pymc_laplace.methods.nested.peak import Peak
 from pymc_laplace.methods.nested.surrogate import Surrogate
+from pymc_laplace.support.arrays import Array
 
 _TOLERANCE, _HOPELESS = 0.03, 0.2
 """In sds: the error at which the surrogate is done, and above which it is no use even as a proposal."""
@@ -36,7 +36,7 @@ class Explored:
 
     surrogate: Surrogate
     proposal: Mixture
-    nodes: list[Node]
+    nodes: list[HyperNode]
     error: float
 
 
@@ -85,7 +85,7 @@ def explore(peak: Peak, rng: np.random.Generator) -> Explored | Refusal:
     return _NOT_INTERPOLATED
 
 
-def _fill_neck(add: Callable[[Array], float], sample: Weighted, nodes: list[Node], model: Split) -> None:
+def _fill_neck(add: Callable[[Array], float], sample: Weighted, nodes: list[HyperNode], model: Split) -> None:
     """The likelihood needs few nodes at tiny scales, but the latent correlations there keep changing."""
     if not model.is_scale.any():
         return

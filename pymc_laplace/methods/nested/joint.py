@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import special
 
-from pymc_laplace.arrays import Array
 from pymc_laplace.checks.monte_carlo import FEWEST_EFFECTIVE, resampled_check
 from pymc_laplace.checks.psis import resample
 from pymc_laplace.contracts.approximation import Image, Map, Sample, Transport
@@ -15,7 +14,8 @@ from pymc_laplace.methods.importance.weighting import weigh
 from pymc_laplace.methods.nested.conditional import Split, whole
 from pymc_laplace.methods.nested.exploration import Explored
 from pymc_laplace.methods.nested.latent import Latent, Listed
-from pymc_laplace.methods.nested.marginal import Marginal, Node
+from pymc_laplace.methods.nested.marginal import HyperNode, Marginal
+from pymc_laplace.support.arrays import Array
 
 _SURPLUS, _MOST_EFFECTIVE = 1.5, 30_000
 """Effective draws of the hyperparameters for each one wanted, so that few are repeated, and the most that matter."""
@@ -26,7 +26,7 @@ class Hyperparameters:
 
     def __init__(self, explored: Explored, marginal: Marginal, rng: np.random.Generator) -> None:
         surrogate = self.surrogate = explored.surrogate
-        self._marginal, self._fresh = marginal, list[Node]()
+        self._marginal, self._fresh = marginal, list[HyperNode]()
         self._proposal, self._pool, _ = adaptive_sample(
             surrogate, explored.proposal, 3 * FEWEST_EFFECTIVE, rng, surrogate.on_both_scales
         )
@@ -46,7 +46,7 @@ class Hyperparameters:
     def logq(self, hyper: Array) -> Array:
         return self.surrogate.logp(hyper) - self.log_normalizer.value
 
-    def fresh_nodes(self, count: int, rng: np.random.Generator) -> list[Node]:
+    def fresh_nodes(self, count: int, rng: np.random.Generator) -> list[HyperNode]:
         """At draws that the interpolation has not seen. They are kept, since each costs a factorisation."""
         if (missing := count - len(self._fresh)) > 0:
             self._fresh += filter(None, map(self._marginal, self.draw(missing, rng)))

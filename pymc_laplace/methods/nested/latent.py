@@ -11,14 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_laplace import progress, threads
-from pymc_laplace.arrays import Array, blocks
 from pymc_laplace.contracts.approximation import Image, log_normal
 from pymc_laplace.linalg.base import Factor
 from pymc_laplace.linalg.dense import DenseFactor
-from pymc_laplace.methods.nested.marginal import Node
+from pymc_laplace.methods.nested.marginal import HyperNode
 from pymc_laplace.methods.nested.skew import Skew, bend_for
 from pymc_laplace.methods.nested.surrogate import Surrogate
+from pymc_laplace.support import progress, threads
+from pymc_laplace.support.arrays import Array, blocks
 
 _BLOCK_ELEMENTS, _FEWEST_ROWS = 2**16, 32
 """Blocks stay in cache, but have enough rows to repay reading a factor."""
@@ -120,7 +120,7 @@ class _Sampler(NamedTuple):
 class Latent(ABC):
     """The moments are tabulated at `nodes`, best first, and the correlations are those of the `anchors`."""
 
-    def __init__(self, nodes: list[Node], anchors: list[Node], is_skewed: bool) -> None:
+    def __init__(self, nodes: list[HyperNode], anchors: list[HyperNode], is_skewed: bool) -> None:
         self.nodes, self.centre, self._anchors, self.is_skewed = nodes, nodes[0], anchors, is_skewed
         width = len(self.centre.mean)
         self._tables = [np.array([node.mean for node in nodes]), np.array([node.sd * node.stretch for node in nodes])]
@@ -168,7 +168,7 @@ class Latent(ABC):
 class Listed(Latent):
     """At the nodes' own hyperparameters only."""
 
-    def __init__(self, nodes: list[Node], is_skewed: bool) -> None:
+    def __init__(self, nodes: list[HyperNode], is_skewed: bool) -> None:
         super().__init__(nodes, nodes, is_skewed)
 
     def _place(self, hyper: Array) -> tuple[Array, Array]:
@@ -177,7 +177,7 @@ class Listed(Latent):
 
 
 class Interpolated(Latent):
-    def __init__(self, nodes: list[Node], surrogate: Surrogate) -> None:
+    def __init__(self, nodes: list[HyperNode], surrogate: Surrogate) -> None:
         nodes = sorted(nodes, key=lambda node: -node.logp)
         near = sum(node.logp > nodes[0].logp - _INTERPOLATED - surrogate.size for node in nodes)
         nodes = nodes[: max(near, 2 * surrogate.size + 2)]
@@ -188,17 +188,17 @@ class Interpolated(Latent):
         return self._weights(hyper), self._surrogate.nearest(self._anchors, hyper)
 
 
-def typical(nodes: list[Node]) -> list[Node]:
+def typical(nodes: list[HyperNode]) -> list[HyperNode]:
     return [node for node in nodes if node.logp > nodes[0].logp - _BULK - len(node.hyper) / 2]
 
 
-def is_skewed(nodes: list[Node]) -> bool:
+def is_skewed(nodes: list[HyperNode]) -> bool:
     return any(np.abs(node.skew).max() > _SYMMETRIC for node in typical(nodes))
 
 
-def _distinct(nodes: list[Node]) -> list[Node]:
+def _distinct(nodes: list[HyperNode]) -> list[HyperNode]:
     """Those that differ from all before them in a marginal or a conditional sd."""
-    anchors: list[Node] = []
+    anchors: list[HyperNode] = []
     known = np.full((1, 2 * len(nodes[0].sd)), np.inf)
     for node in nodes:
         log_sds = np.log(np.append(node.sd, node.precision.diagonal() ** -0.5))
@@ -207,7 +207,7 @@ def _distinct(nodes: list[Node]) -> list[Node]:
     return anchors
 
 
-def _factor(anchors: list[Node], index: int) -> Factor:
+def _factor(anchors: list[HyperNode], index: int) -> Factor:
     """Nodes keep only their precision, which takes far less memory."""
     factor = anchors[index].precision.factor()
     assert factor is not None

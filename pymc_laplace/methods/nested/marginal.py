@@ -9,14 +9,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pymc_laplace import progress
-from pymc_laplace.arrays import Array
 from pymc_laplace.linalg.base import Precision
 from pymc_laplace.methods.gaussian.newton import Climb, Ending, climb
 from pymc_laplace.methods.nested import clusters, sites
 from pymc_laplace.methods.nested.conditional import Conditional, Exact, Split
 from pymc_laplace.methods.nested.propagation import CONVERGED, Sweep, converge
 from pymc_laplace.methods.nested.sites import StandIn
+from pymc_laplace.support import progress
+from pymc_laplace.support.arrays import Array
 
 TOLERANCE = 1e-4
 _USABLE = 10 * CONVERGED
@@ -27,7 +27,7 @@ _EXACT_SDS, _PROBES = 500, 16
 
 
 @dataclass(frozen=True)
-class Node:
+class HyperNode:
     """ln p(θ, y), and the latent block's moments given θ. `skew` and `stretch` correct N(mean, precision⁻¹)."""
 
     hyper: Array
@@ -71,7 +71,7 @@ class Marginal:
         orders = tuple(sites.first_order(design.width) for design in model.designs)
         return cls(model, start, orders, np.random.default_rng(0).standard_normal((_PROBES, len(start))), _WarmStarts())
 
-    def __call__(self, hyper: Array) -> Node | None:
+    def __call__(self, hyper: Array) -> HyperNode | None:
         """None where the latent block has no mode."""
         progress.advance(0, 1)
         conditional = self.model.given(hyper)
@@ -111,16 +111,16 @@ class Marginal:
         stand_ins = [StandIn(*site) for site in Exact(conditional).derivatives(end.point)]
         return converge(conditional, end.point, stand_ins, self.orders)
 
-    def _node(self, conditional: Conditional, hyper: Array, sweep: Sweep) -> Node | None:
+    def _node(self, conditional: Conditional, hyper: Array, sweep: Sweep) -> HyperNode | None:
         logp, factor = sweep.logp + float(self.model.chart.log_jacobian(hyper)), sweep.factor
         if not sweep.tilts:
             is_cheap = conditional.size <= _EXACT_SDS
             variances = factor.variances if is_cheap else (factor.root(self._probes) ** 2).mean(axis=0)
-            return Node(hyper, logp, sweep.mean, sweep.precision, np.sqrt(variances))
+            return HyperNode(hyper, logp, sweep.mean, sweep.precision, np.sqrt(variances))
         try:
             fix = clusters.correct(conditional.designs, sweep.tilts, sweep.covariances, factor)
         except np.linalg.LinAlgError:  # a cluster's own effects are collinear
             return None
         mean = sweep.mean + factor.solve(conditional.slope(sweep.mean, fix.slopes, with_rest=False))
         sd, is_converged = np.sqrt(factor.variances), sweep.mismatch < _USABLE
-        return Node(hyper, logp + fix.log_mass, mean, sweep.precision, sd, fix.stretch, fix.skew, is_converged)
+        return HyperNode(hyper, logp + fix.log_mass, mean, sweep.precision, sd, fix.stretch, fix.skew, is_converged)

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_laplace.arrays import Array
 from pymc_laplace.methods.importance.mixture import Component, usual_degrees
 from pymc_laplace.methods.nested.peak import Peak
 from pymc_laplace.methods.nested.surrogate import DEEP
+from pymc_laplace.support.arrays import Array
 
 _FIRST = 4.3
 """The first step, in sds. A Gaussian falls by 9 over it, so one node can end the walk."""

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pymc_laplace.arrays import Array
-from pymc_laplace.methods.nested.marginal import Marginal, Node
+from pymc_laplace.methods.nested.marginal import HyperNode, Marginal
+from pymc_laplace.support.arrays import Array
 
 _MOST_STEPS, _LONGEST_STEP = 30, 2.0
 _SEARCH_WORK, _MOST_TRIED, _DEEP_VALLEY = 2e7, 3, 7.5
@@ -22,19 +22,19 @@ class Peak:
     marginal: Marginal
     centre: Array
     root: Array
-    nodes: list[Node]
+    nodes: list[HyperNode]
     drift: Array | None = None
 
     @property
-    def top(self) -> Node:
+    def top(self) -> HyperNode:
         return max(self.nodes, key=lambda node: node.logp)
 
 
 @dataclass(frozen=True)
 class _Stencil:
-    centre: Node
+    centre: HyperNode
     steps: Array
-    sides: list[tuple[Node, Node]]
+    sides: list[tuple[HyperNode, HyperNode]]
 
     @property
     def slope(self) -> Array:
@@ -59,7 +59,7 @@ def find_peak(marginal: Marginal, start: Array) -> Peak | None:
             return None
         sd = 1 / np.sqrt(np.maximum(np.abs(stencil.bend), np.where(is_scale, 0.1, 1e-4 / stencil.steps**2)))
         is_near = np.abs(stencil.slope * sd).max() < 3 * _CLOSE
-        corners: list[Node] = []
+        corners: list[HyperNode] = []
         if is_cheap or is_near or iteration % 3 == 2:
             correlation, corners = _correlation(marginal, stencil, sd)
         root = sd[:, None] * np.linalg.cholesky(np.linalg.inv(correlation))
@@ -102,13 +102,13 @@ def all_peaks(first: Peak, starts: Array, prior: Array) -> list[Peak]:
     return [peak for peak in peaks if peak.top.logp > best - _IRRELEVANT]
 
 
-def _is_beyond_valley(marginal: Marginal, node: Node, peak: Peak, depth: float, below_best: float = 0.0) -> bool:
+def _is_beyond_valley(marginal: Marginal, node: HyperNode, peak: Peak, depth: float, below_best: float = 0.0) -> bool:
     middle = marginal((node.hyper + peak.centre) / 2)
     low, high = sorted([node.logp, peak.top.logp])
     return middle is None or middle.logp < min(low - depth, high - below_best)
 
 
-def _stencil(marginal: Marginal, centre: Node, steps: Array) -> _Stencil | None:
+def _stencil(marginal: Marginal, centre: HyperNode, steps: Array) -> _Stencil | None:
     steps, sides = steps.copy(), []
     for axis, unit in enumerate(np.eye(len(steps))):
         for _ in range(10):
@@ -122,7 +122,7 @@ def _stencil(marginal: Marginal, centre: Node, steps: Array) -> _Stencil | None:
     return _Stencil(centre, steps, sides)
 
 
-def _correlation(marginal: Marginal, stencil: _Stencil, sd: Array) -> tuple[Array, list[Node]]:
+def _correlation(marginal: Marginal, stencil: _Stencil, sd: Array) -> tuple[Array, list[HyperNode]]:
     """The negative Hessian in units of `sd`, made positive definite, and the nodes that it took."""
     matrix, corners, centre = np.eye(len(sd)), [], stencil.centre
     for i, j in itertools.combinations(range(len(sd)), 2):
@@ -143,7 +143,7 @@ def _bounded(step: Array, is_scale: Array, sd: Array) -> Array:
     return step / max(1, excess.max())
 
 
-def _line_search(marginal: Marginal, centre: Node, step: Array) -> Node | None:
+def _line_search(marginal: Marginal, centre: HyperNode, step: Array) -> HyperNode | None:
     for length in (1, 0.4, 0.1):
         trial = marginal(centre.hyper + length * step)
         if trial and trial.logp > centre.logp:

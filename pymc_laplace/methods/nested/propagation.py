@@ -9,13 +9,13 @@ from functools import partial
 
 import numpy as np
 
-from pymc_laplace.arrays import Array
 from pymc_laplace.contracts.approximation import LOG_2PI
 from pymc_laplace.linalg.base import Factor, Precision
 from pymc_laplace.linalg.design import Values
 from pymc_laplace.methods.nested import sites
 from pymc_laplace.methods.nested.conditional import Conditional
 from pymc_laplace.methods.nested.sites import StandIn, Tilt
+from pymc_laplace.support.arrays import Array
 
 CONVERGED = 0.01
 """The mismatch at which sweeps stop. The log density is stationary at the fixed point, so it is off by less."""

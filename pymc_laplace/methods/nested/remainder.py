@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_laplace.arrays import Array
 from pymc_laplace.contracts.fit import Estimate
 from pymc_laplace.methods.nested.clusters import Effect, effects_of
 from pymc_laplace.methods.nested.conditional import Conditional
 from pymc_laplace.methods.nested.propagation import Sweep
 from pymc_laplace.methods.nested.sites import hermite_coefficients, third_cumulants
+from pymc_laplace.support.arrays import Array
 
 _WORK, _FEWEST, _MOST = 3e5, 8, 32
 """In rows for all samples together. Rows are alike, so a few give the sum to within a third."""

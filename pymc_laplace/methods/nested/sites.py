@@ -10,7 +10,7 @@ from functools import cache
 
 import numpy as np
 
-from pymc_laplace.arrays import Array
+from pymc_laplace.support.arrays import Array
 
 ORDERS = {1: 7, 2: 5, 3: 4}
 """Nodes along each of so many dimensions, unless a row asks for more: at most 64 in all."""

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_laplace.arrays import Array
 from pymc_laplace.methods.nested.sites import hermite_rule
+from pymc_laplace.support.arrays import Array
 
 _KNEE = 1.5
 """a: the hyperbola is a parabola over the bulk, and straight in the tails."""

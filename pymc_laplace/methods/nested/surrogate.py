@@ -9,9 +9,9 @@ from collections.abc import Callable
 import numpy as np
 import scipy  # its submodules load on first use
 
-from pymc_laplace.arrays import Array
-from pymc_laplace.methods.nested.marginal import Node
+from pymc_laplace.methods.nested.marginal import HyperNode
 from pymc_laplace.methods.nested.peak import Peak
+from pymc_laplace.support.arrays import Array
 
 _KNOT_QUANTILES = np.array([0.0, 0.04, 0.15, 0.35, 0.65, 0.85, 0.96, 1.0])
 _RIDGE = 1e-5
@@ -23,7 +23,7 @@ _NEAR_ZERO, _LOW_KNEE = -2.0, 0.05
 class Surrogate:
     """`holes` are places where the density is zero."""
 
-    def __init__(self, peak: Peak, nodes: list[Node], holes: list[Array]) -> None:
+    def __init__(self, peak: Peak, nodes: list[HyperNode], holes: list[Array]) -> None:
         self._model, self._centre, self.size = peak.marginal.model, peak.centre, len(peak.centre)
         self._whitener, self._sd = np.linalg.inv(peak.root), np.linalg.norm(peak.root, axis=1)
         hyper = np.array([node.hyper for node in nodes] + holes)
@@ -97,11 +97,11 @@ class Surrogate:
         )
         return lambda points: fitted(self.warp(points))
 
-    def interpolator(self, nodes: list[Node], values: Array) -> Callable[[Array], Array]:
+    def interpolator(self, nodes: list[HyperNode], values: Array) -> Callable[[Array], Array]:
         degree = 2 if len(nodes) >= (self.size + 1) * (self.size + 2) else 1
         return self._interpolant(np.array([node.hyper for node in nodes]), values, degree)
 
-    def nearest(self, nodes: list[Node], hyper: Array) -> Array:
+    def nearest(self, nodes: list[HyperNode], hyper: Array) -> Array:
         places = self._whiten(np.array([node.hyper for node in nodes]))
         return scipy.spatial.distance.cdist(self._whiten(hyper), places, "sqeuclidean").argmin(axis=1)
 

@@ -7,13 +7,13 @@ sums overlap however far apart the ends are, and bridge sampling applies to them
 
 import numpy as np
 
-from pymc_laplace import progress
-from pymc_laplace.arrays import Array
 from pymc_laplace.checks.promise import LARGEST_EVIDENCE_SE
 from pymc_laplace.contracts.fit import Estimate
 from pymc_laplace.methods.refined.bridge import bridge
 from pymc_laplace.methods.refined.hamiltonian import Tuning
 from pymc_laplace.methods.refined.warmup import Warm, retuned
+from pymc_laplace.support import progress
+from pymc_laplace.support.arrays import Array
 
 _DIRECT_DRAWS = 2_000
 _GOOD_ENOUGH = LARGEST_EVIDENCE_SE / 2

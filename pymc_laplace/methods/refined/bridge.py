@@ -3,12 +3,12 @@
 import numpy as np
 from scipy import special
 
-from pymc_laplace.arrays import Array
 from pymc_laplace.checks.promise import LARGEST_EVIDENCE_SE
 from pymc_laplace.contracts.fit import Estimate
 from pymc_laplace.contracts.target import Integrand
 from pymc_laplace.linalg.dense import cholesky
 from pymc_laplace.methods.gaussian.laplace import Gaussian
+from pymc_laplace.support.arrays import Array
 
 _BISECTIONS = 60
 _DRAWS_PER_PARAMETER = 20

@@ -8,18 +8,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_laplace import progress
-from pymc_laplace.arrays import Array
 from pymc_laplace.checks.monte_carlo import FEWEST_EFFECTIVE, Noise, coverage_check, noise_of_chains
 from pymc_laplace.checks.promise import IMPOSSIBLE_DRAWS
 from pymc_laplace.contracts.approximation import Refusal, Transport, columns
 from pymc_laplace.contracts.candidate import Candidate
 from pymc_laplace.contracts.fit import Check, Fit, Request
 from pymc_laplace.contracts.target import GRADIENT_COST, Target
-from pymc_laplace.memory import require_draws
 from pymc_laplace.methods.refined.annealing import log_normalizer
 from pymc_laplace.methods.refined.hamiltonian import Kernel
 from pymc_laplace.methods.refined.warmup import Warm, warm_up
+from pymc_laplace.support import progress
+from pymc_laplace.support.arrays import Array
+from pymc_laplace.support.memory import require_draws
 
 _FEWEST_CHAINS, _MOST_CHAINS = 32, 64
 """Fewer would not measure the error. With more, each would be too short to forget its start."""

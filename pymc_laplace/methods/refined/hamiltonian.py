@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_laplace import progress
-from pymc_laplace.arrays import Array
 from pymc_laplace.checks.stein import Probe, prober
 from pymc_laplace.contracts.approximation import Transport, log_normal
 from pymc_laplace.contracts.target import Target
+from pymc_laplace.support import progress
+from pymc_laplace.support.arrays import Array
 
 QUARTER_TURN = np.pi / 2
 MOST_STEPS = 128

@@ -9,8 +9,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pymc_laplace.arrays import Array
 from pymc_laplace.contracts.approximation import Composed, Image, Map, Transport
+from pymc_laplace.support.arrays import Array
 
 _MOST_DENSE = 400
 """Beyond this, a product with a dense map costs more than a typical gradient."""

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_laplace.arrays import Array
 from pymc_laplace.checks.stein import Probe
 from pymc_laplace.methods.refined.hamiltonian import QUARTER_TURN, Kernel, Transition, Tuning
 from pymc_laplace.methods.refined.preconditioning import refitted, widest_sd
+from pymc_laplace.support.arrays import Array
 
 _WINDOWS = (5, 6, 8, 12, 16, 24, 32, 48)
 """Transitions between refits of the coordinates. Warm-up ends as soon as one changes little."""

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pymc_laplace.arrays import Array, Shape
+from pymc_laplace.support.arrays import Array, Shape
 from pymc_laplace.tape import primitives as prim
 from pymc_laplace.tape.elementwise import add, chain
 from pymc_laplace.tape.moves import broadcast, element_ids, fingerprint, pad, reshape, transpose

@@ -9,7 +9,7 @@ import numpy as np
 from pytensor.gradient import pullback
 from pytensor.graph.basic import Apply, Constant
 
-from pymc_laplace.arrays import Shape
+from pymc_laplace.support.arrays import Shape
 from pymc_laplace.tape import primitives as prim
 from pymc_laplace.tape.derivatives.partials import NO_DERIVATIVE, partial
 from pymc_laplace.tape.elementwise import add, chain

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pymc_laplace.arrays import Array, Shape
 from pymc_laplace.linalg.gram import Gram
+from pymc_laplace.support.arrays import Array, Shape
 from pymc_laplace.tape import primitives as prim
 from pymc_laplace.tape.derivatives.blocks import Block, consolidated
 from pymc_laplace.tape.derivatives.gradient import adjoints

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from pymc_laplace.arrays import Array, Shape
+from pymc_laplace.support.arrays import Array, Shape
 from pymc_laplace.tape import primitives as prim
 from pymc_laplace.tape.derivatives.blocks import Block, compact_origin, merged, realign, slim
 from pymc_laplace.tape.derivatives.partials import partial

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from pytensor.graph.traversal import ancestors
 
-from pymc_laplace.arrays import Array
+from pymc_laplace.support.arrays import Array
 from pymc_laplace.tape import failures
 from pymc_laplace.tape import primitives as prim
 from pymc_laplace.tape.lower.core import Assumption, assumptions

@@ -23,7 +23,7 @@ from pytensor.tensor.linalg.solvers.triangular import SolveTriangular
 from pytensor.tensor.reshape import JoinDims, SplitDims
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 
-from pymc_laplace.arrays import Array
+from pymc_laplace.support.arrays import Array
 from pymc_laplace.tape import primitives as prim
 from pymc_laplace.tape.lower.elementwise import SCALAR_OPS, scalar_op
 from pymc_laplace.tape.lower.graph import Known

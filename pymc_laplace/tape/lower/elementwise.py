@@ -8,7 +8,7 @@ import pytensor.scalar as ps
 from pymc.logprob.utils import CheckParameterValue
 from pytensor.graph.basic import Apply
 
-from pymc_laplace.arrays import Array
+from pymc_laplace.support.arrays import Array
 from pymc_laplace.tape import elementwise as ew
 from pymc_laplace.tape import failures
 from pymc_laplace.tape.lower.opaque import Call, one_at_a_time, opaque

@@ -8,7 +8,7 @@ import numpy as np
 from pytensor.graph.basic import Apply
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor, unflatten_index_variables
 
-from pymc_laplace.arrays import Array
+from pymc_laplace.support.arrays import Array
 from pymc_laplace.tape.elementwise import add, cast
 from pymc_laplace.tape.kernels import side_by_side
 from pymc_laplace.tape.lower.opaque import (

@@ -10,8 +10,8 @@ from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 from scipy import sparse
 
-from pymc_laplace.arrays import Array
 from pymc_laplace.linalg.dense import DenseFactor
+from pymc_laplace.support.arrays import Array
 from pymc_laplace.tape.elementwise import cast, exp, multiply, switch
 from pymc_laplace.tape.lower.opaque import Call, InexpressibleError, flip, one_at_a_time, opaque
 from pymc_laplace.tape.lower.sealed import core_op

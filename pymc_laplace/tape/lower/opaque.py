@@ -11,8 +11,8 @@ from pytensor.scalar import ScalarType
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.type import DenseTensorType
 
-from pymc_laplace.arrays import Array, Shape, read_only
 from pymc_laplace.errors import LaplaceError
+from pymc_laplace.support.arrays import Array, Shape, read_only
 from pymc_laplace.tape import failures
 from pymc_laplace.tape import primitives as prim
 from pymc_laplace.tape.lower.sealed import Sealed, core_op

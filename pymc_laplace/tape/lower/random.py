@@ -8,7 +8,7 @@ from pymc.distributions.custom import CustomDistRV
 from pytensor.graph.basic import Apply
 from pytensor.tensor.random import basic
 
-from pymc_laplace.arrays import Array
+from pymc_laplace.support.arrays import Array
 from pymc_laplace.tape import primitives as prim
 from pymc_laplace.tape.lower.opaque import flip, one_at_a_time
 from pymc_laplace.tape.node import Node, operation

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from pytensor.graph.basic import Apply
 
-from pymc_laplace.arrays import Array
 from pymc_laplace.errors import LaplaceError
+from pymc_laplace.support.arrays import Array
 from pymc_laplace.tape.intervals import UNKNOWN
 from pymc_laplace.tape.lower.opaque import Call, InexpressibleError, nodes_among, opaque
 from pymc_laplace.tape.node import Node, ancestors, dependents, placeholder

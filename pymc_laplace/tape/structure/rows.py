@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pytensor.scalar as ps
 
-from pymc_laplace.arrays import Array
+from pymc_laplace.support.arrays import Array
 from pymc_laplace.tape import primitives as prim
 from pymc_laplace.tape.elementwise import PARAMETER_CHECK, add, apply, cast, is_check, multiply, negate, switch
 from pymc_laplace.tape.moves import (

@@ -10,11 +10,11 @@ import pandas as pd
 import pymc as pm
 import xarray as xr
 
-from pymc_laplace.arrays import Array
-from pymc_laplace.fingerprint import laplace_group
-from pymc_laplace.pairing import paired_draws
-from pymc_laplace.slices import STEPS, worst_slices
-from pymc_laplace.validation import error_table, fitted_model, in_limits
+from pymc_laplace.analysis.pairing import paired_draws
+from pymc_laplace.analysis.slices import STEPS, worst_slices
+from pymc_laplace.analysis.validation import error_table, fitted_model, in_limits
+from pymc_laplace.result.fingerprint import laplace_group
+from pymc_laplace.support.arrays import Array
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

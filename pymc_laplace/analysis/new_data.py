@@ -9,10 +9,10 @@ import pandas as pd
 import xarray as xr
 from scipy import sparse
 
-from pymc_laplace.alignment import Axis, axis_order, is_positions, label_order, reordered
-from pymc_laplace.arrays import Array
-from pymc_laplace.datasets import coordinate
 from pymc_laplace.errors import quoted
+from pymc_laplace.result.alignment import Axis, axis_order, is_positions, label_order, reordered
+from pymc_laplace.result.groups import coordinate
+from pymc_laplace.support.arrays import Array
 
 
 class NewData:

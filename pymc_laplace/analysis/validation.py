@@ -12,16 +12,16 @@ import pymc as pm
 import xarray as xr
 from scipy import special
 
-from pymc_laplace.arrays import Array
+from pymc_laplace.analysis.pairing import Pairs, paired_draws, wanted_names
+from pymc_laplace.analysis.reference import sample_reference
+from pymc_laplace.checks.convergence import convergence
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.graphs import ModelGraphs
 from pymc_laplace.errors import LaplaceWarning, quoted
-from pymc_laplace.fingerprint import laplace_group, require_same_model
-from pymc_laplace.memory import explaining_memory_errors
-from pymc_laplace.nuts import convergence
 from pymc_laplace.options import Seed, check_nuts_kwargs, generator, resolve_model
-from pymc_laplace.pairing import Pairs, paired_draws, wanted_names
-from pymc_laplace.reference import sample_reference
+from pymc_laplace.result.fingerprint import laplace_group, require_same_model
+from pymc_laplace.support.arrays import Array
+from pymc_laplace.support.memory import explaining_memory_errors
 
 logger = logging.getLogger("pymc_laplace")
 LIMITS = {"mean": 0.1, "sd": 0.1, "q05": 0.25, "q95": 0.25}

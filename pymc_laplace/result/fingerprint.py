@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_laplace.arrays import Array
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.errors import quoted
+from pymc_laplace.support.arrays import Array
 
 FORMAT_VERSION = 1
 

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_laplace.alignment import as_text
-from pymc_laplace.arrays import Array
-from pymc_laplace.fingerprint import stored_fingerprint
+from pymc_laplace.result.alignment import as_text
+from pymc_laplace.result.fingerprint import stored_fingerprint
+from pymc_laplace.support.arrays import Array
 
 type Outcomes = list[xr.DataArray]
 

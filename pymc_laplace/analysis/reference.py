@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_laplace.arrays import Array
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.space import Function
 from pymc_laplace.density.start import valid_start
-from pymc_laplace.interrupts import sample_to_the_end
+from pymc_laplace.support.arrays import Array
+from pymc_laplace.support.interrupts import sample_to_the_end
 
 _DRAWS = 4_000
 """For each chain. At PyMC's 1,000, the reference's own noise leaves many right marginals inconclusive."""

@@ -8,6 +8,8 @@ import numpy as np
 type Array = np.ndarray[Any, Any]
 type Shape = tuple[int, ...]
 
+SAMPLE_DIMS = ("chain", "draw")
+
 
 def blocks(total: int, length: int) -> Iterator[slice]:
     """Consecutive slices of at most `length` that cover `range(total)`."""

@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from pymc_laplace.arrays import Array
 from pymc_laplace.contracts.fit import Estimate
 from pymc_laplace.contracts.target import Target
 from pymc_laplace.density.bound import BoundModel
@@ -16,6 +15,7 @@ from pymc_laplace.methods.gaussian.laplace import at_mode, rough_gaussian
 from pymc_laplace.methods.gaussian.newton import climb
 from pymc_laplace.methods.importance.adaptation import MOST_DIMENSIONS, adaptive_sample
 from pymc_laplace.methods.importance.mixture import Mixture
+from pymc_laplace.support.arrays import Array
 
 _EFFECTIVE_DRAWS = 8_000
 _MOST_INTEGRATED = 20

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_laplace.arrays import Array, Shape
-from pymc_laplace.datasets import SAMPLE_DIMS, dataset
 from pymc_laplace.errors import quoted
+from pymc_laplace.result.groups import dataset
+from pymc_laplace.support.arrays import SAMPLE_DIMS, Array, Shape
 
 
 class Axis(NamedTuple):

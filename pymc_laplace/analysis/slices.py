@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_laplace.alignment import Axis, aligned, pooled_draws
-from pymc_laplace.arrays import Array
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.labels import parameter_labels
 from pymc_laplace.density.space import Space
 from pymc_laplace.density.unconstraining import unconstrained
 from pymc_laplace.errors import quoted
-from pymc_laplace.fingerprint import laplace_group
+from pymc_laplace.result.alignment import Axis, aligned, pooled_draws
+from pymc_laplace.result.fingerprint import laplace_group
+from pymc_laplace.support.arrays import Array
 
 STEPS = np.linspace(-3, 3, 61)
 """Distances along a line, in sds. The Gaussian's log density falls by half their square."""

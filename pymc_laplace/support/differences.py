@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pymc_laplace.arrays import Array
+from pymc_laplace.support.arrays import Array
 
 type Batched = Callable[[Array], Array]
 

@@ -7,8 +7,8 @@ from functools import cache
 import numpy as np
 from scipy import special
 
-from pymc_laplace.arrays import Array, Shape, blocks
 from pymc_laplace.density.quantity import Quantity, Rows
+from pymc_laplace.support.arrays import Array, Shape, blocks
 
 type Summariser = Callable[[Rows], Array]
 """Gives the mean, the sd and the interval's ends of some rows, stacked."""

@@ -8,19 +8,19 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from pymc_laplace import summaries
-from pymc_laplace.alignment import pooled_draws
-from pymc_laplace.arrays import Array, Shape
-from pymc_laplace.datasets import dataset, dim_names
+from pymc_laplace.analysis import summaries
+from pymc_laplace.analysis.new_data import NewData
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.graphs import ModelGraphs
-from pymc_laplace.density.predictive import Target
+from pymc_laplace.density.predictive import Predictand
 from pymc_laplace.density.quantity import Quantity
 from pymc_laplace.errors import quoted
-from pymc_laplace.fingerprint import require_same_model
-from pymc_laplace.memory import explaining_memory_errors
-from pymc_laplace.new_data import NewData
 from pymc_laplace.options import names_among, require_choice, resolve_model
+from pymc_laplace.result.alignment import pooled_draws
+from pymc_laplace.result.fingerprint import require_same_model
+from pymc_laplace.result.groups import dataset, dim_names
+from pymc_laplace.support.arrays import Array, Shape
+from pymc_laplace.support.memory import explaining_memory_errors
 
 PredictionMethod = Literal["auto", "quadrature", "probit", "draws"]
 
@@ -72,7 +72,7 @@ def predict(
     _check_arguments(model, var_name, data, method, prob)
     bound = BoundModel(ModelGraphs(model))
     require_same_model(idata, bound)
-    target = Target(bound.graphs, var_name)
+    target = Predictand(bound.graphs, var_name)
     new = NewData(model, var_name, {*target.free, *target.data}, data, coords)
     found = target.quantity(_draws(idata, bound, target), new.values, new.lengths)
     used, summary = _summarised(found, var_name, method, np.array([1 - prob, 1 + prob]) / 2)
@@ -94,7 +94,7 @@ def _check_arguments(model: pm.Model, var_name: str, data: Any, method: str, pro
         raise ValueError(f"`prob` must lie between 0 and 1, not {prob!r}.")
 
 
-def _draws(idata: xr.DataTree, bound: BoundModel, target: Target) -> dict[str, Array]:
+def _draws(idata: xr.DataTree, bound: BoundModel, target: Predictand) -> dict[str, Array]:
     posterior, names = idata["posterior"], [rv.name for rv in target.free]
     if absent := [name for name in names if name not in posterior.data_vars]:
         raise ValueError(

@@ -11,10 +11,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_laplace.arrays import Array, Shape
+from pymc_laplace.support.arrays import Array, Shape
 
 logger = logging.getLogger("pymc_laplace")
-SAMPLE_DIMS = ("chain", "draw")
 
 
 def coordinate(dim: str, labels: Sequence[Any]) -> xr.Variable:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_laplace.arrays import Array
+from pymc_laplace.support.arrays import Array
 
 type Draws = Mapping[str, Array]
 """Arrays of shape (chains, draws, ...) by variable."""

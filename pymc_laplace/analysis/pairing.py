@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_laplace.alignment import aligned, as_text, axes_of
-from pymc_laplace.arrays import Array
+from pymc_laplace.analysis.relabelling import Draws, component_count, in_one_labelling
 from pymc_laplace.errors import quoted
-from pymc_laplace.fingerprint import laplace_group, stored_fingerprint
 from pymc_laplace.options import names_among
-from pymc_laplace.relabelling import Draws, component_count, in_one_labelling
+from pymc_laplace.result.alignment import aligned, as_text, axes_of
+from pymc_laplace.result.fingerprint import laplace_group, stored_fingerprint
+from pymc_laplace.support.arrays import Array
 
 
 @dataclass(frozen=True)

@@ -6,15 +6,14 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-import xarray as xr
 
-from pymc_laplace.arrays import Array
-from pymc_laplace.contracts.fit import Check, Estimate, Fit
+from pymc_laplace.checks.convergence import convergence
+from pymc_laplace.contracts.fit import Estimate, Fit
 from pymc_laplace.contracts.target import Integrand
 from pymc_laplace.density.bound import BoundModel
-from pymc_laplace.interrupts import sample_to_the_end
+from pymc_laplace.support.arrays import Array
+from pymc_laplace.support.interrupts import sample_to_the_end
 
-MOST_RHAT, FEWEST_EFFECTIVE = 1.01, 400
 _MOST_DIRECTIONS, _WORTH_MAPPING = 40, 3.0
 
 
@@ -73,22 +72,3 @@ def nuts_fit(bound: BoundModel, whitening: Whitening, sampler_arguments: Mapping
     }
     check = convergence(draws.reshape(white.shape), idata)
     return Fit(draws, check, Estimate(), stats)
-
-
-def convergence(draws: Array, idata: xr.DataTree) -> Check:
-    """NUTS's own diagnostics, for draws of shape (chains, draws, parameters)."""
-    from arviz_stats.base import array_stats  # slow to import
-
-    with np.errstate(all="ignore"):
-        draws = draws[..., np.ptp(draws, axis=(0, 1)) > 0] if np.ptp(draws, axis=(0, 1)).any() else draws
-        ess = float(np.min(array_stats.ess(draws, chain_axis=0, draw_axis=1)))
-        rhat = float(np.max(array_stats.rhat(draws, chain_axis=0, draw_axis=1))) if len(draws) > 1 else 1.0
-    stats: Any = idata["sample_stats"] if "sample_stats" in idata.children else {}
-    divergences = int(stats["diverging"].sum()) if "diverging" in stats else 0
-    problems = [
-        *[f"{divergences} divergences"] * (divergences > 0),
-        *[f"an R-hat of {rhat:.3f}"] * (not rhat <= MOST_RHAT),
-        *[f"an effective sample size of {ess:.0f}"] * (not ess >= FEWEST_EFFECTIVE),
-    ]
-    error = float(1 / np.sqrt(ess))
-    return Check(error, error, np.nan, ess, f"NUTS had {' and '.join(problems)}" if problems else "")

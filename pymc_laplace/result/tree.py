@@ -10,17 +10,17 @@ import xarray as xr
 from pymc.backends.arviz import find_constants
 from scipy import sparse
 
-from pymc_laplace.arrays import Array
 from pymc_laplace.contracts.fit import Estimate, Fit
-from pymc_laplace.datasets import SAMPLE_DIMS, dataset
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.labels import parameter_labels
 from pymc_laplace.density.space import Function
-from pymc_laplace.fingerprint import FORMAT_VERSION, fingerprint
 from pymc_laplace.ladder.problem import Origin
 from pymc_laplace.linalg.dense import DenseFactor
 from pymc_laplace.methods.gaussian.laplace import MOST_DENSE, textbook_log_normalizer
 from pymc_laplace.methods.gaussian.newton import Climb
+from pymc_laplace.result.fingerprint import FORMAT_VERSION, fingerprint
+from pymc_laplace.result.groups import dataset
+from pymc_laplace.support.arrays import SAMPLE_DIMS, Array
 
 _TEXTBOOK_FIELDS = ("log_evidence_gaussian", "log_likelihood", "log_occam_factor", "bic", "aic")
 

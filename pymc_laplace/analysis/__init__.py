@@ -1,0 +1,1 @@
+"""What reads a result: prediction, validation and plots."""
