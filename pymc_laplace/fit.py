@@ -22,6 +22,7 @@ from pymc_laplace.density.graphs import ModelGraphs
 from pymc_laplace.density.labels import parameter_labels
 from pymc_laplace.density.outputs import Outputs
 from pymc_laplace.density.start import valid_start
+from pymc_laplace.density.symmetry import reflections
 from pymc_laplace.errors import LaplaceError
 from pymc_laplace.ladder.climb import Outcome, climb_ladder
 from pymc_laplace.ladder.normaliser import log_prior_mass
@@ -252,7 +253,7 @@ class Laplace:
         def run(bound: BoundModel) -> tuple[tuple[Outcome, Array], Array]:
             start, density = valid_start(bound, guess, rng), self._density(bound, options.compile_kwargs)
             outputs = Outputs(bound, options.var_names)
-            outcome = climb_ladder(Problem(bound, density, start, outputs, options, request))
+            outcome = climb_ladder(Problem(bound, density, start, outputs, options, request, reflections(bound)))
             return (outcome, start), _whole_draws(outcome, wanted, start)
 
         bound, ((fit, origin), start) = fit_faithfully(bound, guess, run)

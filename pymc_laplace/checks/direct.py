@@ -13,7 +13,7 @@ from pymc_laplace.checks import evidence, stein
 from pymc_laplace.checks.interpolation import FIRST_CONDITIONS, interpolation_errors
 from pymc_laplace.checks.lines import Surveyor, shape_errors
 from pymc_laplace.checks.promise import IMPOSSIBLE_DRAWS, MARGIN
-from pymc_laplace.checks.psis import smoothed
+from pymc_laplace.checks.psis import Weights, smoothed
 from pymc_laplace.checks.quantities import Scale, scale_of
 from pymc_laplace.checks.weights import weighted_errors
 from pymc_laplace.contracts.approximation import Refusal, Transport, columns
@@ -97,8 +97,12 @@ def _by_weights(candidate: Candidate[Transport], points: Array, log_ratios: Arra
         return None
     errors = weighted_errors(candidate.quantities(points), weights.values, np.full(len(points), 1 / len(points)))
     is_refuted = errors.share(-2 * MARGIN) > 1 and weights.is_reliable
-    is_decided = not errors.is_open and weights.efficiency > _EVEN and weights.is_reliable
+    is_decided = not errors.is_open and _are_even(weights)
     return errors.check() if is_refuted or is_decided else None
+
+
+def _are_even(weights: Weights) -> bool:
+    return len(weights.values) >= _FEWEST_WEIGHED and weights.efficiency > _EVEN and weights.is_reliable
 
 
 def _evidence(
@@ -115,7 +119,7 @@ def _evidence(
     if own is None:
         estimate = evidence.sharpened(ratios, is_paired, more, target.cost) if may_draw else None
         estimate, check = estimate or evidence.from_ratios(ratios, is_paired), Check()
-    elif np.isnan(own.se) or smoothed(ratios).ess > _FEWEST_WEIGHED / 4:
+    elif np.isnan(own.se) or _are_even(smoothed(ratios)):
         estimate, check = evidence.reconciled(own, evidence.from_ratios(ratios, is_paired))
     else:
         estimate, check = own, Check()

@@ -54,7 +54,8 @@ def reconciled(own: Estimate, weighed: Estimate) -> tuple[Estimate, Check]:
     if np.isnan(own.se):
         best, is_off = own, not gap + MARGIN * weighed.se <= EVIDENCE_LIMIT
     else:
-        best = weighed if weighed.se < own.se else own
+        value, se = weighed if weighed.se < own.se else own
+        best = Estimate(value, float(np.hypot(se, gap / MARGIN)))
         is_off = gap > EVIDENCE_LIMIT / 2 + (MARGIN + 1) * np.hypot(own.se, weighed.se)
     return best, Check(failure=f"the log evidence is off by {gap:.2g}" if is_off else "")
 

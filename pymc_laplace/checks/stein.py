@@ -3,8 +3,9 @@
 In the approximation's own coordinates u, it is standard normal and the target is that times a weight w(u). The
 residual r = ∇ ln w is zero where the approximation is exact. To first order, moving each draw by E r + (r - E r) / 2
 makes it a draw of the target: by Stein's identity, that mends every mean and covariance exactly, and overstates
-the error of a third moment by a half. So the change in any quantity under that move estimates its error. What is
-left is of the order of Var r. Each quantity has its own estimate, so this works where importance weights collapse.
+the error of a third moment by a half. So the change in any quantity under that move estimates its error. The second
+order adds Cov(ln w, r) to a mean and Var r to a variance. Each quantity has its own estimate, so this works where
+importance weights collapse.
 """
 
 from collections.abc import Callable
@@ -27,6 +28,8 @@ _ASSURED_PAIRS, _MOST_PAIRS, _MOST_WORK, _MOST_ELEMENTS = 256, 4_096, 1e9, 1e7
 """Even on a dear target, a few hundred pairs cost far less than the thousands of draws of any later method."""
 _LONGEST_MOVE = 2.0
 """In sds. Any longer move means failure already, and could overflow."""
+_WIDEST_RATIO = 10.0
+"""A log ratio further out means failure already, and would only blur the estimate."""
 _ROUGHEST = 16
 """Correlations are checked between so many quantities and all others. An error is bounded by their roughness."""
 
@@ -86,12 +89,13 @@ def affordable_pairs(target: Target) -> int:
 
 
 def antithetic(pairs: int, size: int, rng: np.random.Generator) -> Array:
-    """Pairs ±ε, with exactly unit covariance where there are enough of them, and unit variances otherwise."""
+    """Pairs ±ε, with exactly unit covariance where there are enough of them.
+
+    Rescaling fewer would thin their tails, and that bias adds up over thousands of coordinates.
+    """
     half = rng.standard_normal((pairs, size))
     if pairs >= 2 * size:
         half = half @ np.linalg.inv(np.linalg.cholesky(half.T @ half / pairs)).T
-    else:
-        half /= np.sqrt((half**2).mean(axis=0))
     return np.stack([half, -half], axis=1).reshape(2 * pairs, size)
 
 
@@ -112,12 +116,14 @@ class Moves:
         """The first-order relative error of each sd."""
         self.roughness = 4 * (self._centred**2).mean(axis=0)
         """The variance of each residual, which adds to the quantity's variance at second order."""
+        self._log_weights = np.clip(found.log_ratios - np.median(found.log_ratios), -_WIDEST_RATIO, _WIDEST_RATIO)
 
     def errors(self) -> Errors:
         rest = self._centred - self.stretch * self._scores
-        shift_se, stretch_se = _se(self._centred), _se(self._scores * rest) / self._variance
+        shifts = self.shift + self._centred * (1 + 2 * self._log_weights[:, None])
+        shift_se, stretch_se = _se(shifts), _se(self._scores * rest) / self._variance
         roughness_se = 4 * _se(self._centred**2)
-        mean = Error(np.abs(self.shift) + self.roughness / 4, np.hypot(shift_se, roughness_se / 4))
+        mean = Error(np.abs(shifts.mean(axis=0)) + self.roughness / 4, np.hypot(shift_se, roughness_se / 4))
         sd = Error(np.abs(self.stretch) + self.roughness / 2, np.hypot(stretch_se, roughness_se / 2))
         skew_terms = (self._scores**2 - 1) * rest * (TAIL_SCORE**2 - 1) / 3
         quantile = Error(

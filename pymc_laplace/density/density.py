@@ -11,8 +11,19 @@ from pymc_laplace.linalg.base import Precision
 from pymc_laplace.linalg.layout import Layout, choose_layout
 from pymc_laplace.support import differences
 from pymc_laplace.support.arrays import Array
-from pymc_laplace.tape import Node, NoDerivativeError, RowSlicer, ancestors, gradient, is_check, is_concave, multiply
-from pymc_laplace.tape import Program, adjoints, is_log_sum_exp
+from pymc_laplace.tape import (
+    Node,
+    NoDerivativeError,
+    Program,
+    RowSlicer,
+    adjoints,
+    ancestors,
+    gradient,
+    is_check,
+    is_concave,
+    is_log_sum_exp,
+    multiply,
+)
 
 _FEWEST_ROWS, _ROWS_PER_PARAMETER = 2_000, 60
 

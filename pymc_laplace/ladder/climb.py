@@ -10,13 +10,11 @@ import numpy as np
 
 from pymc_laplace.contracts.approximation import Refusal, columns
 from pymc_laplace.contracts.fit import Estimate, Fit
-from pymc_laplace.density.symmetry import reflections
 from pymc_laplace.errors import LaplaceError, LaplaceWarning
 from pymc_laplace.ladder.last_resort import by_nuts
 from pymc_laplace.ladder.problem import Origin, Problem
 from pymc_laplace.ladder.rungs import Rung, rungs_for
 from pymc_laplace.methods.modes.mirrors import with_mirror_image
-from pymc_laplace.support.arrays import Array
 
 logger = logging.getLogger("pymc_laplace")
 _ADVICE = 'The defaults, `method="auto"` and `fallback="nuts"`,'
@@ -28,23 +26,23 @@ class Outcome(NamedTuple):
 
 
 def climb_ladder(problem: Problem) -> Outcome:
-    wanted, mirrors = problem.request.wanted, reflections(problem.bound)
-    if mirrors:  # a mirror image is found from whole draws
+    wanted = problem.request.wanted
+    if problem.mirrors:  # a mirror image is found from whole draws
         problem = replace(problem, request=replace(problem.request, wanted=np.arange(problem.density.size)))
-    fit, origin = _first_to_pass(problem, mirrors)
+    fit, origin = _first_to_pass(problem)
     return Outcome(replace(fit, draws=columns(fit.draws, wanted)), origin)
 
 
-def _first_to_pass(problem: Problem, mirrors: list[Array]) -> Outcome:
+def _first_to_pass(problem: Problem) -> Outcome:
     options, failed, reasons = problem.options, list[Outcome](), list[str]()
     for rung in rungs_for(problem):
-        outcome = _attempt(problem, rung, mirrors, reasons)
+        outcome = _attempt(problem, rung, reasons)
         if outcome and outcome.fit.check.passed:
             return outcome
         failed = [min([*failed, outcome], key=_badness)] if outcome else failed
     reason = "; ".join(dict.fromkeys(filter(None, reasons)))
     if options.method == "nuts" or (options.method == "auto" and options.fallback == "nuts"):
-        return _last_resort(problem, reason, mirrors)
+        return _last_resort(problem, reason)
     if options.fallback == "raise" or not failed:
         raise LaplaceError(
             f"No Laplace approximation passed its accuracy check: {reason}. {_ADVICE} go on to other methods."
@@ -56,7 +54,7 @@ def _first_to_pass(problem: Problem, mirrors: list[Array]) -> Outcome:
     return failed[0]
 
 
-def _attempt(problem: Problem, rung: Rung, mirrors: list[Array], reasons: list[str]) -> Outcome | None:
+def _attempt(problem: Problem, rung: Rung, reasons: list[str]) -> Outcome | None:
     """Why it did not pass joins `reasons`."""
     proposal = rung.propose(problem)
     if isinstance(proposal, Refusal):
@@ -70,27 +68,27 @@ def _attempt(problem: Problem, rung: Rung, mirrors: list[Array], reasons: list[s
     if isinstance(fit, Refusal):
         reasons.append(f"with {rung.name}, {fit.reason}")
         return None
-    outcome = _completed(problem, fit, origin, mirrors)
+    outcome = _completed(problem, fit, origin)
     reasons.append(f"with {rung.name}, {outcome.fit.check.failure}")
     return outcome
 
 
-def _completed(problem: Problem, fit: Fit, origin: Origin, mirrors: list[Array]) -> Outcome:
+def _completed(problem: Problem, fit: Fit, origin: Origin) -> Outcome:
     """With what holds for every method: the survey's verdict, relabellings and mirror images."""
     estimate = Estimate(fit.log_normalizer.value + np.log(origin.copies), fit.log_normalizer.se)
     fit = replace(fit, check=fit.check.failing(origin.failure), log_normalizer=estimate, notes=origin.notes | fit.notes)
-    for signs in mirrors if fit.check.passed else []:
+    for signs in problem.mirrors if fit.check.passed else []:
         fit = with_mirror_image(problem.density, fit, signs, problem.request.rng)
     return Outcome(fit, origin)
 
 
-def _last_resort(problem: Problem, reason: str, mirrors: list[Array]) -> Outcome:
+def _last_resort(problem: Problem, reason: str) -> Outcome:
     note = f"Sampled with NUTS, because {reason or 'it was asked for'}."
     if problem.options.method == "auto":
         logger.warning(note)
     fit, origin = by_nuts(problem)
     origin = replace(origin, notes={"note": f"{note} {origin.notes.get('note', '')}".strip()})
-    outcome = _completed(problem, fit, origin, mirrors)
+    outcome = _completed(problem, fit, origin)
     if failure := outcome.fit.check.failure:
         _warn(f'{failure}. Try `nuts_kwargs={{"target_accept": 0.99}}`, more `draws` or another form.')
     return outcome

@@ -8,8 +8,8 @@ import numpy as np
 from pymc_laplace.contracts.target import Smooth
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.density import Density
-from pymc_laplace.density.space import Space
 from pymc_laplace.density.labels import user_labels
+from pymc_laplace.density.space import Space
 from pymc_laplace.errors import LaplaceError, quoted
 from pymc_laplace.methods.gaussian.newton import FAR, Climb, Ending, climb
 from pymc_laplace.support import differences

@@ -58,13 +58,16 @@ class Problem:
     outputs: Outputs
     options: Options
     request: Request
+    mirrors: list[Array]
+    """Changes of sign that may leave the likelihood as it is."""
 
     def watching(self, transport: Transport) -> Quantities:
         return watched(self.outputs, self.bound.space.owner_numbers, transport, self.request.rng)
 
     @cached_property
     def survey(self) -> Survey:
-        found = survey(self.bound, self.density, self.start, self.request.rng, self.options.method != "gaussian")
+        is_thorough = self.options.method != "gaussian"
+        found = survey(self.bound, self.density, self.start, self.mirrors, self.request.rng, is_thorough)
         if found.note:
             logger.info(found.note)
         return found

@@ -17,6 +17,7 @@ from pymc_laplace.ladder import diagnosis
 from pymc_laplace.methods.gaussian.laplace import Gaussian, at_mode, rough_gaussian
 from pymc_laplace.methods.gaussian.newton import Climb, Ending, climb
 from pymc_laplace.methods.modes.label_switching import Ordering, find_ordering
+from pymc_laplace.methods.modes.mirrors import without_mirror_images
 from pymc_laplace.methods.modes.ridges import Ridge, heavy_ridges, tail_regions
 from pymc_laplace.methods.modes.search import Mode, Search, describe, mode_regions, relevant
 from pymc_laplace.support import progress
@@ -70,8 +71,10 @@ class Survey:
         return f"Found {'; '.join(parts)}." if parts else ""
 
 
-def survey(bound: BoundModel, density: Density, start: Array, rng: np.random.Generator, is_thorough: bool) -> Survey:
-    """Unless `is_thorough`, other modes are looked for only where that is cheap."""
+def survey(
+    bound: BoundModel, density: Density, start: Array, mirrors: list[Array], rng: np.random.Generator, is_thorough: bool
+) -> Survey:
+    """It leaves out a mode's images under the `mirrors`. Unless `is_thorough`, it looks for others only if cheap."""
     progress.stage("Finding the mode")
     peak = _first_peak(bound, density, start, rng)
     if peak.ending is Ending.RISING:
@@ -86,10 +89,12 @@ def survey(bound: BoundModel, density: Density, start: Array, rng: np.random.Gen
     if not is_thorough and density.cost > _CHEAP:
         return Survey(density, peak, [gaussian], np.ones(1))
     progress.stage("Looking for other modes")
-    return _with_other_modes(bound, density, Mode(peak, gaussian), rng)
+    return _with_other_modes(bound, density, Mode(peak, gaussian), mirrors, rng)
 
 
-def _with_other_modes(bound: BoundModel, density: Density, first: Mode, rng: np.random.Generator) -> Survey:
+def _with_other_modes(
+    bound: BoundModel, density: Density, first: Mode, mirrors: list[Array], rng: np.random.Generator
+) -> Survey:
     periodic = bound.space.coordinates(v for v in bound.space.variables if v.transform_name == "circular")
     target: Target = Restricted(density, partial(_is_above_rounding, Rounding(density), first))
     suspects = rank(target, first.gaussian, first.gaussian.sd, bound.space.owner_numbers, rng)
@@ -98,7 +103,8 @@ def _with_other_modes(bound: BoundModel, density: Density, first: Mode, rng: np.
     is_complete = search.run(suspects.order, rng, density.has_mixture)
     found = relevant(search.modes)[0]
     ordering = _ordering(bound, found, rng)
-    found, shares = relevant([mode for mode in found if ordering.holds(mode.peak.point[None])[0]])
+    found = [mode for mode in found if ordering.holds(mode.peak.point[None])[0]]
+    found, shares = relevant(without_mirror_images(found, mirrors))
     peak = found[0].peak
 
     def is_inside(points: Array, logp: Array) -> Array:

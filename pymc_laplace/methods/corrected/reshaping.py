@@ -30,6 +30,9 @@ _MOST_LINES, _LINE_WORK, _POINTS_PER_LINE = 300, 3e9, 50
 _LEAST_NEW = 0.5
 """The share of a direction's variance that earlier ones must leave for it to count as another."""
 _CENTRING_PAIRS, _CENTRING_STEPS, _CENTRED = 128, 3, 0.05
+"""So many pairs resolve a shift of `_CENTRED` sds, which is within the limit on a mean."""
+_LONGEST_SHIFT = 1.0
+"""A longer step shows a target so far from the approximation that Newton's method would diverge."""
 NOTHING_TO_RESHAPE = Refusal("")
 
 
@@ -118,6 +121,8 @@ def _centred(target: Target, transport: Reshaped, rng: np.random.Generator) -> R
             break
         pull = transport.base.given(probe.conditions)(transport.move(probe.noise).points)
         step = _shift_towards(transport, probe, pull.pull(probe.slopes) + pull.volume_slope)
+        if not np.abs(step).max() < _LONGEST_SHIFT:
+            break
         transport = Reshaped(transport.base, transport.directions, transport.splines, transport.shift + step)
         if np.abs(step).max() < _CENTRED:
             break

@@ -26,6 +26,8 @@ _MANY_PARAMETERS, _MOST_COASTING = 16, 14
 _PATIENCE, _CRAWL = 6, 1e-3
 """So many steps that gain so little, though each promised more, are crawling along a kink."""
 _FLAT = 1e-11
+PINNING = 1e8
+"""A coordinate whose precision is raised by this factor stays put, and the others keep half of their digits."""
 FAR = 12.0
 """A search that fails after moving this far may have run off: on the log scale, by a factor of 10⁵."""
 
@@ -72,7 +74,9 @@ def climb(target: Smooth, start: Array, tolerance: float = TOLERANCE, most_steps
         end, decrement = Climb(Ending.MAXIMUM, point, logp, precision, factor, step), float(slope @ step)
         better = None if factor and decrement < tolerance else _advance(target, point, logp, slope, step, factor)
         if better is None or (len(heights) > _PATIENCE and logp - heights[-_PATIENCE] < _CRAWL < 0.1 * decrement):
-            return _conclude(target, end, decrement < max(tolerance, _ROUNDING) and bool(is_finite.all()), path)
+            is_stationary = decrement < max(tolerance, _ROUNDING) and bool(is_finite.all())
+            if is_stationary or (better := _slide(target, end, slope)) is None:
+                return _conclude(target, end, is_stationary, path)
         is_worth_reusing = factor is not None and len(point) >= _MANY_PARAMETERS and decrement > _ROUNDING
         point, logp, slope = _coast(target, factor, point, slope, better) if factor and is_worth_reusing else better
         path.append(point)
@@ -103,6 +107,18 @@ def _advance(
         if further[0] > logp:
             return point + length * step, *further
     return (point + step, value, new_slope) if is_good else None
+
+
+def _slide(target: Smooth, end: Climb, slope: Array) -> State | None:
+    """Along a wall: a Newton step in the coordinates whose own part of the last step does not run into it."""
+    if len(slope) > _DENSE_SPECTRUM or np.isfinite(target.logp((end.point + end.direction)[None])[0]):
+        return None
+    is_free = np.isfinite(target.logp(end.point + np.diag(end.direction)))
+    factor = end.precision.factor(~is_free * PINNING * _scales(end.precision) ** 2)
+    if is_free.all() or factor is None:
+        return None
+    step = is_free * factor.solve(is_free * slope)
+    return _advance(target, end.point, end.logp, slope, step, None) if slope @ step > _CRAWL else None
 
 
 def _coast(target: Smooth, factor: Factor, last: Array, last_slope: Array, state: State) -> State:

@@ -17,7 +17,8 @@ _LEAST_GAIN, _SHORT_STEP = 1e-4, 0.1
 SAME_MODE = 0.3
 """In sds. Points that differ by less in every coordinate belong to one mode."""
 _CONTRACTION, _BULK = 0.4, 3.0
-"""Within a mode's basin, a Newton step shrinks each coordinate's distance by this factor, or to so many sds."""
+"""Within a mode's basin, a Newton step shrinks the distance by this factor, and to so many sds. That is measured
+along all directions at once, since two modes can be far apart though they differ little in any one coordinate."""
 
 
 class Climbers:
@@ -78,12 +79,6 @@ def ascend(target: Target, gaussian: Gaussian, starts: Array) -> Climbers:
 
 def _is_in_basin(gaussian: Gaussian, climbers: Climbers) -> Array:
     """That is where the mode's quadratic explains the gradient: one Newton step would land much nearer to it."""
-    offsets = climbers.points - gaussian.mean
-    before, after = (
-        np.abs(offsets / gaussian.sd),
-        np.abs((offsets + gaussian.factor.root(climbers.slopes)) / gaussian.sd),
-    )
-    is_nearer = (after < _CONTRACTION * before + _BULK).all(axis=1) & (
-        after.max(axis=1) < _CONTRACTION * before.max(axis=1)
-    )
-    return is_nearer | (before.max(axis=1) < SAME_MODE)
+    before = gaussian.invert(climbers.points)[1]
+    distance, left = np.linalg.norm(before, axis=1), np.linalg.norm(before + climbers.slopes, axis=1)
+    return (left < np.minimum(_CONTRACTION * distance, _BULK)) | (distance < SAME_MODE)

@@ -13,7 +13,8 @@ from scipy import special
 from pymc_laplace.checks.psis import resample, smoothed
 from pymc_laplace.contracts.fit import Estimate, Fit
 from pymc_laplace.contracts.target import Integrand
-from pymc_laplace.methods.modes.search import describe
+from pymc_laplace.methods.gaussian.laplace import Gaussian
+from pymc_laplace.methods.modes.search import Mode, describe
 from pymc_laplace.support.arrays import Array
 
 _PILOT, _NEGLIGIBLE = 16, -14.0
@@ -21,6 +22,28 @@ _PILOT, _NEGLIGIBLE = 16, -14.0
 _APART = 0.25
 """Halves count as apart when hardly a draw is nearer the mirror than this share of the typical distance."""
 _EVEN = 0.5
+"""The efficiency of the weights at which half of the draws stay distinct."""
+_ALIKE, _FAR = 1.0, 12.0
+"""In sds. A mode within the first of another's image gives even weights. Beyond the second, no draws lie between."""
+
+
+def without_mirror_images(modes: list[Mode], mirrors: list[Array]) -> list[Mode]:
+    """Of modes that are images of one another, and far apart, only the first."""
+    kept: list[Mode] = []
+    for mode in modes:
+        if not any(_is_image(mode.gaussian.mean, other.gaussian, mirrors) for other in kept):
+            kept.append(mode)
+    return kept
+
+
+def _is_image(point: Array, gaussian: Gaussian, mirrors: list[Array]) -> bool:
+    def distance(point: Array) -> float:
+        return float(np.linalg.norm(gaussian.invert(point[None])[1]))
+
+    image = point
+    for signs in mirrors:
+        image = min(image, image * signs, key=distance)
+    return distance(image) < _ALIKE and distance(point) > _FAR
 
 
 def with_mirror_image(target: Integrand, fit: Fit, signs: Array, rng: np.random.Generator) -> Fit:

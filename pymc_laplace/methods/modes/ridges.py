@@ -18,6 +18,7 @@ from pymc_laplace.contracts.candidate import Regions
 from pymc_laplace.contracts.target import GRADIENT_COST, Target
 from pymc_laplace.linalg.base import Factor
 from pymc_laplace.methods.gaussian.laplace import Gaussian
+from pymc_laplace.methods.gaussian.newton import PINNING
 from pymc_laplace.methods.modes.ascent import Climbers
 from pymc_laplace.methods.modes.search import Mode
 from pymc_laplace.support import progress
@@ -25,6 +26,8 @@ from pymc_laplace.support.arrays import Array
 
 _SCREEN, _ENDED = 6.0, -11.0
 """Six sds out, a Gaussian has fallen by 18. A ridge that has fallen by more than 11 holds too little to follow."""
+_CURVED = 18.0
+"""A climber that gains as much as the Gaussian's whole fall started beside a curved ridge, and may have missed it."""
 _SCREEN_ROUNDS, _SCREEN_WORK, _FEWEST_SCREENED = 15, 1e8, 6
 _NEGLIGIBLE = -13.0
 """The log marginal density, against that at the mode, at which a ridge ends."""
@@ -34,7 +37,6 @@ _ON_COURSE, _OFF_COURSE, _LOST = 1.0, 4.0, 40.0
 _NEWTON_STEPS, _ARRIVED = 8, 0.02
 _HEAVY = 0.04
 """A Gaussian has 0.015 of its variance beyond 3 sds on each side. Missing this much more costs an sd 1%."""
-_PINNING = 1e8
 
 
 class Station(NamedTuple):
@@ -97,10 +99,11 @@ def heavy_ridges(target: Target, mode: Mode, suspects: Suspects) -> list[Ridge]:
 
 
 def _high_sides(target: Target, mode: Mode, axes: Array, signs: Array) -> list[tuple[int, float]]:
-    """Those on which the density is not yet negligible far out, highest first. All climb at once to find out."""
+    """Those on which the density may not yet be negligible far out, highest first. All climb at once to find out."""
     gaussian, floor = mode.gaussian, mode.peak.logp + _ENDED
     held = gaussian.factor.whiten((axes[:, None] == np.arange(target.size)) / gaussian.sd[axes, None])
     climbers = Climbers(target, gaussian, gaussian.at(_SCREEN * signs[:, None] * held), held)
+    start = climbers.logp.copy()
     for _ in range(_SCREEN_ROUNDS):
         # Even if the others were three times as wide here as at the mode, they would gain no more than this.
         hope = 9 * (climbers.slopes**2).sum(axis=1) / 2
@@ -108,14 +111,15 @@ def _high_sides(target: Target, mode: Mode, axes: Array, signs: Array) -> list[t
         if not climbers.is_active.any():
             break
         climbers.step()
-    high = np.flatnonzero((climbers.logp >= floor) | climbers.is_active)
+    has_curved = ~(climbers.logp - start < _CURVED)
+    high = np.flatnonzero((climbers.logp >= floor) | climbers.is_active | has_curved)
     return [(int(axes[k]), float(signs[k])) for k in high[np.argsort(-climbers.logp[high])]]
 
 
 def _follow(target: Target, mode: Mode, axis: int, sign: float) -> Ridge | None:
     """By steps along the tangent, each followed by Newton's method in the other coordinates."""
     gaussian = mode.gaussian
-    sd, pin = gaussian.sd[axis], _PINNING * np.eye(1, target.size, axis)[0] / gaussian.sd[axis] ** 2
+    sd, pin = gaussian.sd[axis], PINNING * np.eye(1, target.size, axis)[0] / gaussian.sd[axis] ** 2
     factor = mode.peak.precision.factor(pin) if mode.peak.is_maximum else None
     slope = gaussian.factor.solve(pin)
     stations = [Station(gaussian.mean, mode.peak.logp, factor or gaussian.factor, slope / slope[axis])]

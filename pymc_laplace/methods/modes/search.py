@@ -31,6 +31,8 @@ _UNEXPLAINED = 10.0
 _VALLEY, _SAME_HEIGHT = 0.2, 1e-6
 _MATTERS, _BEARS_ON_MOMENTS = 0.01, 1e-3
 """A mode's share of the mass that calls for more starts, and its share of a variance below which it is dropped."""
+_ROUGH_MASS = 100.0
+"""Without a Hessian, a mode's mass rests on widths that are only roughly known, and may be this much more."""
 _SKETCH_AGREES = 2.0
 """The factor within which a sample of rows must have each coordinate's curvature, or it left out that one's rows."""
 
@@ -110,11 +112,7 @@ class Search:
         is_hopeful = (logp > peak.logp - _HOPELESS - self._target.size) | (points == gaussian.mean).all(axis=1)
         is_hopeful[np.argsort(np.where(is_moving, -logp, np.inf))[_MOST_UNSETTLED : is_moving.sum()]] = False
         for point in self._wrap(points[is_hopeful][np.argsort(-logp[is_hopeful])]):
-            if self._count_if_known(point):
-                continue
-            if not peak.is_maximum and not _has_valley(self._target, peak.point, point):
-                self._hits[0] += 1  # a search stalls at many places around a kink
-            elif polished < _MOST_POLISHED:
+            if not self._count_if_known(point) and not self._count_if_stalled(point) and polished < _MOST_POLISHED:
                 polished += 1
                 self._add(climb(self._target, point, most_steps=40), hits)
 
@@ -156,8 +154,16 @@ class Search:
                 return True
         return False
 
+    def _count_if_stalled(self, point: Array) -> bool:
+        """A search stalls at many places around a kink or along a wall, with no valley between them."""
+        for index, (peak, _) in enumerate(self.modes):
+            if not peak.is_maximum and not _has_valley(self._target, peak.point, point):
+                self._hits[index] += 1
+                return True
+        return False
+
     def _add(self, end: Climb, hits: int) -> None:
-        if end.ending is Ending.RISING or self._count_if_known(end.point):
+        if end.ending is Ending.RISING or self._count_if_known(end.point) or self._count_if_stalled(end.point):
             return
         is_separate = end.is_maximum or _has_valley(self._target, self.modes[0].peak.point, end.point)
         if is_separate and (gaussian := at_mode(end) if end.is_maximum else rough_gaussian(self._target, end)):
@@ -205,7 +211,8 @@ def relevant(modes: list[Mode]) -> tuple[list[Mode], Array]:
     order = np.argsort(-masses.round(5), kind="stable")
     shares, best = masses[order], modes[order[0]].gaussian
     distances = np.array([np.abs((modes[index].gaussian.mean - best.mean) / best.sd).max() for index in order])
-    keep = shares * (1 + distances**2) > _BEARS_ON_MOMENTS
+    is_guessed = np.array([not modes[index].peak.is_maximum for index in order])
+    keep = shares * (1 + distances**2) * np.where(is_guessed, _ROUGH_MASS, 1) > _BEARS_ON_MOMENTS
     return [modes[index] for index in order[keep]], shares[keep] / shares[keep].sum()
 
 

@@ -45,7 +45,7 @@ def marginal_check(
     error = _log_error(marginal, hyper, seed) if sweep else Estimate(0.0, 0.0)
     bias = _bias(peak, hyper, error, seed)
     errors = Errors(Error(interpolation + bias.size, bias.se), Error(interpolation + bias.size / 2, bias.se / 2))
-    se = np.sqrt((interpolation / 2) ** 2 + (_HIGHER_ORDERS * error.value) ** 2 + error.se**2)
+    se = np.sqrt(interpolation**2 + (_HIGHER_ORDERS * error.value) ** 2 + error.se**2)
     return errors.check(), Estimate(np.nan_to_num(error.value), float(np.nan_to_num(se, nan=np.inf)))
 
 

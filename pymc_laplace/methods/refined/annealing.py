@@ -17,6 +17,8 @@ from pymc_laplace.support.arrays import Array
 
 _DIRECT_DRAWS = 2_000
 _GOOD_ENOUGH = LARGEST_EVIDENCE_SE / 2
+_FEW_PATHS = 1.5
+"""A few dozen paths miss the tails of their weights. In the calibration study, the real errors were so much larger."""
 _DISSIPATION = 1.5
 """The variance of a path's log weight, if each transition gave an independent draw. Near the best use of the work."""
 _LONGEST_STRIDE = 0.5
@@ -35,7 +37,11 @@ def log_normalizer(warm: Warm, points: Array, log_ratios: Array, most_evaluation
     estimate = bridge(log_ratios.ravel(), np.nan_to_num(kernel.target.logp(drawn) - logq, nan=-np.inf), effective)
     if not estimate.se < _GOOD_ENOUGH:
         annealed = _annealed(warm, points, _spread(log_ratios.ravel()), most_evaluations)
-        estimate = estimate if estimate.se < annealed.se else annealed
+        estimate = (
+            estimate
+            if estimate.se < _FEW_PATHS * annealed.se or np.isnan(annealed.se)
+            else Estimate(annealed.value, _FEW_PATHS * annealed.se)
+        )
     se = float(np.hypot(estimate.se, kernel.transport.logq_se))
     return Estimate(estimate.value, se) if se <= LARGEST_EVIDENCE_SE else Estimate()
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from pymc_laplace.checks.monte_carlo import FEWEST_EFFECTIVE, Noise, coverage_check, noise_of_chains
 from pymc_laplace.checks.promise import IMPOSSIBLE_DRAWS
+from pymc_laplace.checks.stein import Probe
 from pymc_laplace.contracts.approximation import Refusal, Transport, columns
 from pymc_laplace.contracts.candidate import Candidate
 from pymc_laplace.contracts.fit import Check, Fit, Request
@@ -31,6 +32,7 @@ _DIVERGENT_SHARE, _MOST_RETRIES = 1e-3, 2
 """Divergences mark mass that the chains cannot reach. At this share, even 3 sds out, it moves an sd by 0.5%."""
 _RESERVE = 1.3
 """The chains aim beyond the limit, since their error's estimate is noisy."""
+_SHRINKAGES = (1.0, 0.3, 0.1, 0.01)
 _NO_EVIDENCE = "The evidence was not estimated: annealing would have taken far longer than the draws."
 
 
@@ -89,8 +91,7 @@ def refined_draws(candidate: Candidate[Transport], request: Request) -> Fit | Re
     length = -(-max(request.count, 2 * FEWEST_EFFECTIVE) // chains)
     require_draws(3 * chains * length, target.size)
     kernel, most = Kernel(target, candidate.approximation, rng), _most_evaluations(target, chains)
-    state = kernel.at(kernel.transport.conditions(chains, rng), rng.standard_normal((chains, kernel.transport.width)))
-    if not state.is_possible.any():
+    if (state := _first_state(kernel, chains)) is None:
         return Refusal(IMPOSSIBLE_DRAWS)
     warm = warm_up(kernel, state, most / 4)
     if warm.evaluations + length * warm.tuning.steps > most and not request.keeps_failures:
@@ -105,6 +106,16 @@ def refined_draws(candidate: Candidate[Transport], request: Request) -> Fit | Re
     stats = {"lp": draws.logp.ravel()[chosen]} if request.with_logp else {}
     notes = {"evidence_note": _NO_EVIDENCE} if np.isnan(estimate.value) else {}
     return Fit(columns(draws.flat_points[chosen], request.wanted), check, estimate, stats, notes)
+
+
+def _first_state(kernel: Kernel, chains: int) -> Probe | None:
+    """The approximation's draws, nearer to its centre if few of them are possible."""
+    for shrinkage in _SHRINKAGES:
+        noise = shrinkage * kernel.rng.standard_normal((chains, kernel.transport.width))
+        state = kernel.at(kernel.transport.conditions(chains, kernel.rng), noise)
+        if state.is_possible.mean() > 1 / 4:
+            return state
+    return state if state.is_possible.any() else None
 
 
 def _most_evaluations(target: Target, chains: int) -> float:
