@@ -11,9 +11,9 @@ from functools import cached_property
 
 import numpy as np
 
-from pymc_laplace.checks.promise import EXEMPT_MASS, Error, Errors
+from pymc_laplace.checks.promise import EXEMPT_MASS, MARGIN, Error, Errors
 from pymc_laplace.checks.quantities import Scale
-from pymc_laplace.checks.stein import typical_probe
+from pymc_laplace.checks.stein import FEWEST_PAIRS, antithetic, typical_probe
 from pymc_laplace.checks.suspects import rank
 from pymc_laplace.contracts.approximation import Image, Transport, log_normal
 from pymc_laplace.contracts.candidate import Quantities
@@ -22,6 +22,11 @@ from pymc_laplace.support.arrays import Array, blocks
 
 _STEPS = np.linspace(-4.5, 4.5, 11)
 """At this spacing, the trapezoid rule integrates a Gaussian's moments to 1e-9."""
+_NORMAL = np.exp(-(_STEPS**2) / 2) / np.exp(-(_STEPS**2) / 2).sum()
+_PRECISIONS, _FARTHEST_SHIFT = (0.25, 4.0), 3.0
+"""A normal further than this from the standard one fails in any case, and would leave the steps' range."""
+_TILTED = 0.3
+"""A smaller slope moves the line's mass too little to change its shape."""
 _ONWARD, _FARTHEST = np.array([1.35, 1.9]), 500.0
 _NEGLIGIBLE, _FLOOR = -16.0, -1e3
 """Even out to `_FARTHEST`, a tail below `_NEGLIGIBLE` holds less than the exempt mass."""
@@ -38,7 +43,8 @@ class Line:
     """`heights` is the log density at `steps` along a unit `direction` of the noise, and `values` the quantities.
 
     Gradients at typical draws would move a standard normal to the mean `shift` and the sd `width`. That much is
-    judged elsewhere, with the other coordinates averaged over, so only the remaining shape counts here.
+    judged elsewhere, with the other coordinates averaged over, so only the remaining shape counts here. The heights
+    include the slope `tilt`, which those coordinates add on average but not at their centre.
     """
 
     direction: Array
@@ -47,6 +53,7 @@ class Line:
     values: Array
     shift: float
     width: float
+    tilt: float = 0.0
 
     @cached_property
     def _curvatures(self) -> tuple[Array, Array]:
@@ -64,7 +71,7 @@ class Line:
         return np.append(np.outer(ends, _ONWARD), (self.steps[1:] + self.steps[:-1])[is_coarse] / 2)
 
     def extended(self, steps: Array, heights: Array, values: Array) -> "Line":
-        steps = np.append(self.steps, steps)
+        steps, heights = np.append(self.steps, steps), heights + self.tilt * steps
         order = steps.argsort()
         heights, values = np.append(self.heights, heights), np.vstack([self.values, values])
         return replace(self, steps=steps[order], heights=heights[order], values=values[order])
@@ -113,6 +120,7 @@ class Surveyor:
         self, target: Target, transport: Transport, quantities: Quantities, scale: Scale, rng: np.random.Generator
     ) -> None:
         self._target, self._transport, self._quantities, self._sd = target, transport, quantities, scale.sd
+        self._rng = rng
         affordable = int(_WORK / (len(_STEPS) * (GRADIENT_COST * target.cost + 20 * target.size)))
         self.batch = int(np.clip(affordable, _FEWEST, _MOST))
         suspects = rank(target, transport, scale.sd[: target.size], quantities.owners, rng)
@@ -150,12 +158,21 @@ class Surveyor:
     def _start(self, coordinates: Array, directions: Array) -> list[Line]:
         owner, steps = np.arange(len(coordinates)).repeat(len(_STEPS)), np.tile(_STEPS, len(coordinates))
         found = self._in_blocks(self._heights_and_residuals, coordinates, directions, owner, steps)
-        heights, values, residuals = (np.split(array, len(coordinates)) for array in found)
-        weights = np.exp(-(_STEPS**2) / 2) / np.exp(-(_STEPS**2) / 2).sum()
-        precisions = np.clip(1 - np.array(residuals) @ (weights * _STEPS), 0.25, 4)
-        shifts, widths = np.clip(np.array(residuals) @ weights / precisions, -3, 3), precisions**-0.5
-        parts = zip(directions, heights, values, shifts, widths, strict=True)
-        return [Line(direction, _STEPS, height, value, *moments) for direction, height, value, *moments in parts]
+        heights, values, residuals = (np.array(np.split(array, len(coordinates))) for array in found)
+        slopes, precisions = residuals @ _NORMAL, np.clip(1 - residuals @ (_NORMAL * _STEPS), *_PRECISIONS)
+        tilts, is_tilted = np.zeros(len(slopes)), np.abs(slopes) > _TILTED
+        tilts[is_tilted] = [self._tilt(direction) for direction in directions[is_tilted]]
+        shifts = np.clip((slopes + tilts) / precisions, -_FARTHEST_SHIFT, _FARTHEST_SHIFT)
+        parts = zip(directions, heights + tilts[:, None] * _STEPS, values, shifts, precisions**-0.5, tilts, strict=True)
+        return [Line(direction, _STEPS, *rest) for direction, *rest in parts]
+
+    def _tilt(self, direction: Array) -> float:
+        """Thousands of slightly skewed coordinates, all held at their centre, pull on a mean that they share."""
+        noise = antithetic(FEWEST_PAIRS, len(direction), self._rng)
+        noise = np.vstack([0 * direction, noise - np.outer(noise @ direction, direction)])
+        centre, *others = typical_probe(self._target, self._transport, noise).residuals @ direction
+        changes = np.reshape(others, (-1, 2)).mean(axis=1) - centre
+        return float(changes.mean()) if abs(changes.mean()) > changes.std() * MARGIN else 0.0
 
     def _in_blocks(
         self,

@@ -21,7 +21,8 @@ _BLOCK_COLUMNS = 256
 _LEAST_VISITED = 1 / 3
 """A region's mass is only a Laplace estimate, which may be off by a factor of two."""
 _FEWEST_EXPECTED = 4
-"""Exact draws miss a region in which so many are expected only one time in fifty."""
+"""Exact draws miss a region in which so many are expected only one time in fifty. With fewer effective draws
+in it, weights say nothing of its mass."""
 
 
 class Noise:
@@ -90,7 +91,9 @@ def coverage_check(known: Sequence[Regions], points: Array, weights: Array | Non
     """Draws that all stay in one place look converged, so they are held to the regions that are known."""
     weights = np.full(len(points), 1 / len(points)) if weights is None else weights
     for kind, contain, masses in known:
-        is_missed = weights @ contain(points) < _LEAST_VISITED * masses
+        is_inside = contain(points)
+        found = weights @ is_inside
+        is_missed = (found < _LEAST_VISITED * masses) | (found**2 < _FEWEST_EXPECTED * (weights**2 @ is_inside))
         # Among many small regions, a few are missed by chance.
         if masses[is_missed].sum() * len(points) > _FEWEST_EXPECTED * is_missed.sum():
             return Check(failure=f"the draws hardly reach {is_missed.sum()} of the posterior's {len(masses)} {kind}")

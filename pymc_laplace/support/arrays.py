@@ -8,6 +8,8 @@ import numpy as np
 type Array = np.ndarray[Any, Any]
 type Shape = tuple[int, ...]
 
+TINY = 1e-300
+"""Added to a divisor or to a logarithm's argument that may be zero. It changes no other float."""
 SAMPLE_DIMS = ("chain", "draw")
 
 

@@ -25,6 +25,7 @@ def widths(logp: Batched, point: Array, directions: Array) -> Array:
         sides = peak - logp(point + np.concatenate([steps, -steps])).reshape(2, -1)
         drop = np.where(np.isfinite(sides).all(axis=0), np.abs(sides.mean(axis=0)), np.abs(sides).min(axis=0))
         is_off = (drop < 0.25) | (drop > 1)
+        width[pending[~is_off]] /= np.sqrt(2 * np.nan_to_num(drop[~is_off], nan=0.5))  # exact for a normal
         pending, drop = pending[is_off], drop[is_off]
         if not len(pending):
             break

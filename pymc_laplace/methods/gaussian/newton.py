@@ -9,6 +9,7 @@ import numpy as np
 
 from pymc_laplace.contracts.target import Smooth
 from pymc_laplace.linalg.base import Factor, Precision
+from pymc_laplace.methods.gaussian.walls import sliding_steps
 from pymc_laplace.support import differences, progress
 from pymc_laplace.support.arrays import Array
 
@@ -26,8 +27,6 @@ _MANY_PARAMETERS, _MOST_COASTING = 16, 14
 _PATIENCE, _CRAWL = 6, 1e-3
 """So many steps that gain so little, though each promised more, are crawling along a kink."""
 _FLAT = 1e-11
-PINNING = 1e8
-"""A coordinate whose precision is raised by this factor stays put, and the others keep half of their digits."""
 FAR = 12.0
 """A search that fails after moving this far may have run off: on the log scale, by a factor of 10⁵."""
 
@@ -75,7 +74,7 @@ def climb(target: Smooth, start: Array, tolerance: float = TOLERANCE, most_steps
         better = None if factor and decrement < tolerance else _advance(target, point, logp, slope, step, factor)
         if better is None or (len(heights) > _PATIENCE and logp - heights[-_PATIENCE] < _CRAWL < 0.1 * decrement):
             is_stationary = decrement < max(tolerance, _ROUNDING) and bool(is_finite.all())
-            if is_stationary or (better := _slide(target, end, slope)) is None:
+            if is_stationary or (better := _along_wall(target, end, slope)) is None:
                 return _conclude(target, end, is_stationary, path)
         is_worth_reusing = factor is not None and len(point) >= _MANY_PARAMETERS and decrement > _ROUNDING
         point, logp, slope = _coast(target, factor, point, slope, better) if factor and is_worth_reusing else better
@@ -109,16 +108,14 @@ def _advance(
     return (point + step, value, new_slope) if is_good else None
 
 
-def _slide(target: Smooth, end: Climb, slope: Array) -> State | None:
-    """Along a wall: a Newton step in the coordinates whose own part of the last step does not run into it."""
+def _along_wall(target: Smooth, end: Climb, slope: Array) -> State | None:
     if len(slope) > _DENSE_SPECTRUM or np.isfinite(target.logp((end.point + end.direction)[None])[0]):
         return None
-    is_free = np.isfinite(target.logp(end.point + np.diag(end.direction)))
-    factor = end.precision.factor(~is_free * PINNING * _scales(end.precision) ** 2)
-    if is_free.all() or factor is None:
-        return None
-    step = is_free * factor.solve(is_free * slope)
-    return _advance(target, end.point, end.logp, slope, step, None) if slope @ step > _CRAWL else None
+    for start, step in sliding_steps(target.logp, end.point, slope, end.direction, end.precision):
+        better = _advance(target, start, end.logp, slope, step, None) if slope @ step > _CRAWL else None
+        if better:
+            return better
+    return None
 
 
 def _coast(target: Smooth, factor: Factor, last: Array, last_slope: Array, state: State) -> State:

@@ -1,7 +1,7 @@
 """Mixtures of multivariate t distributions, and their fit to weighted draws."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -17,6 +17,8 @@ _LEAST_MODE_SHARE, _LEAST_SHARE = 0.03, 0.005
 """A small mode needs enough draws to be fitted, and no component may die out."""
 _MOST_IN_TAILS, _FULL_TAILS = 0.5, 5.0
 """Heavy tails get up to half as many draws as the modes, once their own weights add up to this."""
+_LEAST_KEPT = 0.7
+"""Of a component's share, in one refit. While it fits badly, its weights understate its mass, and it would starve."""
 _EM_STEPS = 6
 
 type Tail = Sequence[tuple[float, Array, Array]]
@@ -119,13 +121,15 @@ class Mixture(Approximation):
         while len(components) < wanted:
             components.sort(key=lambda component: component.weight)
             components = [*_split(components.pop(), points, weights), *components]
-        ess = 1 / (weights**2).sum()
+        ess, total = 1 / (weights**2).sum(), sum(component.weight for component in components)
+        floors = [_LEAST_KEPT * component.weight / total for component in components]
         try:
             for _ in range(_EM_STEPS if len(components) > 1 else 2):
                 components = _em_step(components, points, weights, ess)
         except np.linalg.LinAlgError:
             return None
-        return Mixture(tuple(components), self.fixed)
+        kept = (replace(c, weight=max(c.weight, floor)) for c, floor in zip(components, floors, strict=True))
+        return Mixture(tuple(kept), self.fixed)
 
 
 def _split(component: Component, points: Array, weights: Array) -> list[Component]:

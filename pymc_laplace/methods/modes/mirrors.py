@@ -5,22 +5,26 @@ their half, the other half has the relative mass E[p(Rx) / p(x)]. Weighting each
 reflecting it with the odds p(Rx) / p(x), gives draws of the whole.
 """
 
+import math
 from dataclasses import replace
 
 import numpy as np
 from scipy import special
 
+from pymc_laplace.checks.promise import EXEMPT_MASS, MARGIN
 from pymc_laplace.checks.psis import resample, smoothed
 from pymc_laplace.contracts.fit import Estimate, Fit
 from pymc_laplace.contracts.target import Integrand
 from pymc_laplace.methods.gaussian.laplace import Gaussian
 from pymc_laplace.methods.modes.search import Mode, describe
-from pymc_laplace.support.arrays import Array
+from pymc_laplace.support.arrays import TINY, Array
 
 _PILOT, _NEGLIGIBLE = 16, -14.0
 """A mirror image this far down at each of so many draws holds much less than the exempt mass."""
-_APART = 0.25
-"""Halves count as apart when hardly a draw is nearer the mirror than this share of the typical distance."""
+_ITERATIONS = 3
+"""Any plane through the origin is valid, so the axis need only be roughly right."""
+_SHARE_ERROR = 0.04
+"""A share that is off by this fraction moves the evidence by less than its limit."""
 _EVEN = 0.5
 """The efficiency of the weights at which half of the draws stay distinct."""
 _ALIKE, _FAR = 1.0, 12.0
@@ -47,54 +51,47 @@ def _is_image(point: Array, gaussian: Gaussian, mirrors: list[Array]) -> bool:
 
 
 def with_mirror_image(target: Integrand, fit: Fit, signs: Array, rng: np.random.Generator) -> Fit:
-    """`fit` holds all coordinates. It is returned as it is unless a separate mirror image matters."""
-    flipped, pilot = fit.draws[:, signs < 0], fit.draws[:: -(-len(fit.draws) // _PILOT)]
-    side = _side(flipped)
-    if side is None or not (target.logp(pilot * signs) - target.logp(pilot)).max() > _NEGLIGIBLE:
+    """`fit` holds all coordinates. It is returned as it is if its draws give both halves their due."""
+    pilot = fit.draws[:: -(-len(fit.draws) // _PILOT)]
+    if not (target.logp(pilot * signs) - target.logp(pilot)).max() > _NEGLIGIBLE:
         return fit
-    folded = np.where(side[:, None], fit.draws, fit.draws * signs)
+    is_near = _in_fuller_half(fit.draws[:, signs < 0])
+    folded = np.where(is_near[:, None], fit.draws, fit.draws * signs)
     logp, mirrored = target.logp(folded), target.logp(folded * signs)
-    chance = special.expit(mirrored - logp)
-    if not side.all():  # both halves were reached, so a Gibbs step mends their shares
-        return _reflected(fit, folded, signs, np.arange(len(folded)), chance, (logp, mirrored), rng)
-    weights = smoothed(np.logaddexp(0, mirrored - logp))
-    whole = _reflected(fit, folded, signs, resample(weights.values, len(folded), rng), chance, (logp, mirrored), rng)
-    half, share = fit.log_normalizer, float(weights.values @ chance)
-    check = replace(fit.check, ess=fit.check.ess * weights.efficiency)
-    return replace(
-        whole,
-        check=check.failing("" if weights.efficiency > _EVEN else "the posterior's mirror image has another shape"),
-        log_normalizer=Estimate(half.value + weights.log_mean.value, float(np.hypot(half.se, weights.log_mean.se))),
-        notes=fit.notes | {"note": f"{fit.notes.get('note', '')} {_note(share)}".strip()},
-    )
-
-
-def _note(share: float) -> str:
-    return f"Found a mirror image, which makes {describe(np.array([1 - share, share]))}."
-
-
-def _side(flipped: Array) -> Array | None:
-    """Whether each draw is in the half of the first, or None if the halves merge."""
-    scaled = flipped / np.sqrt((flipped**2).mean(axis=0) + 1e-300)
-    position = scaled @ scaled[0]
-    for _ in range(3):
-        position = scaled @ (np.sign(position) @ scaled)
-    is_apart = np.quantile(np.abs(position), 0.002) > _APART * np.median(np.abs(position))
-    return position * position[0] > 0 if is_apart else None
-
-
-def _reflected(
-    fit: Fit,
-    folded: Array,
-    signs: Array,
-    chosen: Array,
-    chance: Array,
-    logp: tuple[Array, Array],
-    rng: np.random.Generator,
-) -> Fit:
+    chance = np.nan_to_num(special.expit(mirrored - logp))
+    if _has_due_share(~is_near, chance, fit.check.ess):
+        return fit
+    weights = smoothed(np.logaddexp(0, mirrored - logp)[is_near])
+    chosen = np.flatnonzero(is_near)[resample(weights.values, len(folded), rng)]
     is_reflected = rng.random(len(chosen)) < chance[chosen]
     draws = np.where(is_reflected[:, None], folded[chosen] * signs, folded[chosen])
     stats = {name: values[chosen] for name, values in fit.stats.items() if name != "logq"}
-    if "lp" in stats:
-        stats["lp"] = np.where(is_reflected, logp[1][chosen], logp[0][chosen])
-    return replace(fit, draws=draws, stats=stats)
+    stats |= {"lp": np.where(is_reflected, mirrored[chosen], logp[chosen])} if "lp" in stats else {}
+    share, kept = weights.values @ chance[is_near], is_near.mean()
+    note = f"Found a mirror image, which makes {describe(np.array([1 - share, share]))}."
+    check = replace(fit.check, ess=fit.check.ess * kept * weights.efficiency)
+    se = math.hypot(fit.log_normalizer.se, weights.log_mean.se, np.sqrt((1 - kept) / kept / fit.check.ess))
+    return Fit(
+        draws,
+        check.failing("" if weights.efficiency > _EVEN else "the posterior's mirror image has another shape"),
+        Estimate(fit.log_normalizer.value + np.log(kept) + weights.log_mean.value, se),
+        stats,
+        fit.notes | {"note": f"{fit.notes.get('note', '')} {note}".strip()},
+    )
+
+
+def _in_fuller_half(flipped: Array) -> Array:
+    """The halves meet at the plane across the draws' principal axis, which a few power iterations find."""
+    scaled = flipped / np.sqrt((flipped**2).mean(axis=0) + TINY)
+    position = scaled @ scaled[0]
+    for _ in range(_ITERATIONS):
+        position = scaled @ (np.sign(position) @ scaled)
+    return position * np.median(position) > 0
+
+
+def _has_due_share(is_far: Array, chance: Array, ess: float) -> bool:
+    """Whether as many draws lie in the other half as a Gibbs step would leave there."""
+    due, noise = chance.mean(), np.sqrt((chance * (1 - chance)).mean() / ess)
+    if not is_far.any():
+        return bool(due < EXEMPT_MASS / 10)
+    return bool(abs(is_far.mean() - due) < 2 * MARGIN * noise + _SHARE_ERROR * due)

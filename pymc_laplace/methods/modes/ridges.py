@@ -18,7 +18,7 @@ from pymc_laplace.contracts.candidate import Regions
 from pymc_laplace.contracts.target import GRADIENT_COST, Target
 from pymc_laplace.linalg.base import Factor
 from pymc_laplace.methods.gaussian.laplace import Gaussian
-from pymc_laplace.methods.gaussian.newton import PINNING
+from pymc_laplace.methods.gaussian.walls import PINNING
 from pymc_laplace.methods.modes.ascent import Climbers
 from pymc_laplace.methods.modes.search import Mode
 from pymc_laplace.support import progress

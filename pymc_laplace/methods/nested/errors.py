@@ -4,6 +4,8 @@ It has three parts: interpolation between nodes, the quadrature within rows and 
 the inner step neglects. An error ε(θ) of the log density moves a mean by the change of ε over one sd of θ.
 """
 
+import math
+
 import numpy as np
 
 from pymc_laplace.checks.promise import Error, Errors
@@ -21,6 +23,8 @@ _MOST_CONVEXITY = 0.04
 _SCORES = (-3.0, -1.5, 0.0, 1.5, 3.0)
 _STEEPEST, _SLIGHT = 6, 0.01
 """Errors grow with at most this power of a scale. Where even that gives a bias below `_SLIGHT`, it is not measured."""
+_BEYOND_NODES = 0.005
+"""The error of the mass where the surrogate extrapolates, as found in the calibration study."""
 _HIGHER_ORDERS = 0.5
 """What a correction of lowest order leaves, as a share of itself."""
 
@@ -45,7 +49,7 @@ def marginal_check(
     error = _log_error(marginal, hyper, seed) if sweep else Estimate(0.0, 0.0)
     bias = _bias(peak, hyper, error, seed)
     errors = Errors(Error(interpolation + bias.size, bias.se), Error(interpolation + bias.size / 2, bias.se / 2))
-    se = np.sqrt(interpolation**2 + (_HIGHER_ORDERS * error.value) ** 2 + error.se**2)
+    se = math.hypot(interpolation, _BEYOND_NODES * bool(len(hyper)), _HIGHER_ORDERS * error.value, error.se)
     return errors.check(), Estimate(np.nan_to_num(error.value), float(np.nan_to_num(se, nan=np.inf)))
 
 

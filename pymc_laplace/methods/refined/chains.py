@@ -68,6 +68,11 @@ class _Run:
         return _Draws(*(np.stack(arrays, axis=1) for arrays in list(zip(*chosen, strict=True))[1:]))
 
     @property
+    def is_long(self) -> bool:
+        """Whether it has had to be thinned."""
+        return self._every > 1
+
+    @property
     def divergent_share(self) -> float:
         return self.divergences / (self.transitions * len(self.warm.state.noise))
 
@@ -144,6 +149,7 @@ def _until_precise(candidate: Candidate[Transport], run: _Run, most: float, ambi
         noise = noise_of_chains(candidate.quantities(draws.flat_points).reshape(*draws.logp.shape, -1))
         affordable = (most - run.warm.evaluations) / (run.warm.tuning.steps + 4 * bool(run.warm.state.conditions.size))
         is_hopeless = (noise.shortfall - 1) * run.transitions > affordable or run.divergent_share > 2 * _DIVERGENT_SHARE
+        is_hopeless |= run.is_long and not coverage_check(candidate.regions, draws.flat_points).passed
         if noise.shortfall * ambition <= 1 or is_hopeless or affordable < run.transitions / 4:
             return draws, noise
         run.advance(int(min(run.transitions * np.clip(_RESERVE * ambition * noise.shortfall - 1, 0.5, 2), affordable)))
