@@ -193,7 +193,6 @@ class Laplace:
         bound.start_at(flat)
         return bound.corrected(flat[None]).density, flat
 
-    @explaining_memory_errors()
     def fit(
         self,
         *,
@@ -225,7 +224,7 @@ class Laplace:
             compile_options(backend, compile_kwargs),
         )
         keep_freed_memory()
-        with progress.reporting(options.progressbar), np.errstate(all="ignore"):
+        with explaining_memory_errors(), progress.reporting(options.progressbar), np.errstate(all="ignore"):
             result = self._fit(options, initvals, rng)
         result["posterior"].attrs["sampling_time"] = time.perf_counter() - started
         return result

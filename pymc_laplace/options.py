@@ -108,8 +108,10 @@ def resolve_model(model: Any) -> pm.Model:
 
 
 def generator(seed: Seed) -> np.random.Generator:
+    """A stream of its own. Data that were simulated with the same seed would otherwise recur as the draws' noise."""
     try:
-        return np.random.default_rng(seed.randint(2**31) if isinstance(seed, np.random.RandomState) else seed)  # type: ignore[arg-type]
+        given = np.random.default_rng(seed.randint(2**31) if isinstance(seed, np.random.RandomState) else seed)  # type: ignore[arg-type]
+        return np.random.default_rng(given.integers(2**63))
     except (TypeError, ValueError) as error:
         raise type(error)(f"`random_seed` must be a non-negative integer or a NumPy Generator, not {seed!r}.") from None
 

@@ -182,5 +182,5 @@ def _report(table: pd.DataFrame) -> None:
             f"The reference did not converge: {attrs['reference_failure']}. Chains that disagree may have found "
             "different modes. Otherwise, give it more `draws` or a higher `target_accept`.",
             LaplaceWarning,
-            stacklevel=3,
+            stacklevel=4,
         )

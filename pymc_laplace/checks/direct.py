@@ -75,7 +75,7 @@ def _first_look(transport: Transport, found: stein.Probe, quantities: Quantities
     """It fails only what is not worth weighing."""
     if not found.is_valid:
         return _IMPOSSIBLE
-    errors = stein.Moves(transport, found, quantities, scale).errors()
+    errors = stein.Moves.of(transport, found, quantities, scale).errors()
     return errors.check() if errors.share(-MARGIN) > _BEYOND_WEIGHTS else Check()
 
 

@@ -12,24 +12,32 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
-from pymc_laplace.checks.promise import TAIL_SCORE, Error, Errors
+from pymc_laplace.checks.promise import MARGIN, TAIL_SCORE, Error, Errors
 from pymc_laplace.checks.quantities import Scale
 from pymc_laplace.contracts.approximation import Transport, log_normal
 from pymc_laplace.contracts.candidate import Candidate, Quantities
 from pymc_laplace.contracts.target import GRADIENT_COST, Target
-from pymc_laplace.support.arrays import Array
+from pymc_laplace.support.arrays import Array, blocks
 
 FEWEST_PAIRS = 8
 """With fewer, the standard errors are themselves too noisy to rest a verdict on."""
 _QUICK_PAIRS, _QUICK_WORK = 128, 2e6
 """A first probe is as large as costs nothing that can be noticed."""
-_ASSURED_PAIRS, _MOST_PAIRS, _MOST_WORK, _MOST_ELEMENTS = 256, 4_096, 1e9, 1e7
+_ASSURED_PAIRS, _MOST_PAIRS, _MOST_WORK, _MOST_ELEMENTS = 256, 4_096, 1e9, 3e7
 """Even on a dear target, a few hundred pairs cost far less than the thousands of draws of any later method."""
+_AT_LIMIT = 1.2
+"""An error known to lie within this factor of its limit would take very many draws to settle, and may as well fail."""
 _LONGEST_MOVE = 2.0
 """In sds. Any longer move means failure already, and could overflow."""
 _WIDEST_RATIO = 10.0
 """A log ratio further out means failure already, and would only blur the estimate."""
+_FALSE_ALARM = 0.05
+_FARTHEST, _LEAST_VARIANCE = 1e6, 1e-12
+"""Bounds on a score and on a variance that keep their powers and ratios within single precision."""
+_BATCH_ELEMENTS, _BLOCK_ELEMENTS = 2**19, 2**17
+"""A batch of draws takes a dozen arrays of 8 MB, and a block of quantities stays in cache."""
 _ROUGHEST = 16
 """Correlations are checked between so many quantities and all others. An error is bounded by their roughness."""
 
@@ -99,38 +107,73 @@ def antithetic(pairs: int, size: int, rng: np.random.Generator) -> Array:
     return np.stack([half, -half], axis=1).reshape(2 * pairs, size)
 
 
-class Moves:
-    """How each quantity changes, in its own sds, when a valid probe's draws move towards the target."""
+class Moves(NamedTuple):
+    """Each quantity's standard scores at a probe's draws, and their change as the draws move towards the target."""
 
-    def __init__(self, transport: Transport, found: Probe, quantities: Quantities, scale: Scale) -> None:
+    scores: Array
+    changes: Array
+    log_ratios: Array
+
+    @classmethod
+    def of(cls, transport: Transport, found: Probe, quantities: Quantities, scale: Scale) -> "Moves":
+        """From a valid probe. They are kept in single precision, since there may be hundreds for each coordinate."""
         step = np.clip((found.residuals + found.residuals.mean(axis=0)) / 2, -_LONGEST_MOVE, _LONGEST_MOVE)
         place = transport.given(found.conditions)
         ahead, behind = (scale.scores(quantities(place(found.noise + sign * step).points)) for sign in (1, -1))
-        scores = np.nan_to_num(scale.scores(quantities(found.points)))
-        self._scores, moves = scores - scores.mean(axis=0), np.nan_to_num((ahead - behind) / 2)
-        self._variance = (self._scores**2).mean(axis=0) + 1e-12
-        self.shift = moves.mean(axis=0)
+        arrays = scale.scores(quantities(found.points)), (ahead - behind) / 2
+        scores, changes = (np.clip(np.nan_to_num(array), -_FARTHEST, _FARTHEST).astype(np.float32) for array in arrays)
+        return cls(scores, changes, found.log_ratios)
+
+    @property
+    def pairs(self) -> int:
+        return len(self.scores) // 2
+
+    def errors(self) -> Errors:
+        log_weights = np.clip(self.log_ratios - np.median(self.log_ratios), -_WIDEST_RATIO, _WIDEST_RATIO)
+        scores, rest, parts = np.empty_like(self.scores), np.empty_like(self.changes), []
+        for block in blocks(scores.shape[1], max(1, _BLOCK_ELEMENTS // len(scores))):
+            fitted = Regression(self.scores[:, block], self.changes[:, block])
+            scores[:, block], rest[:, block] = fitted.scores, fitted.rest
+            parts.append(fitted.errors(log_weights.astype(np.float32), scores.shape[1]))
+        mean, sd, quantile = (Error(*np.hstack(errors)) for errors in zip(*parts, strict=True))
+        return Errors(mean, sd, quantile, correlation_error(scores, rest))
+
+
+class Regression:
+    """Of each quantity's changes on its scores."""
+
+    def __init__(self, scores: Array, changes: Array) -> None:
+        self.scores = scores - scores.mean(axis=0)
+        self._variance = (self.scores**2).mean(axis=0) + _LEAST_VARIANCE
+        self.shift = changes.mean(axis=0)
         """The first-order error of each mean."""
-        self._centred = moves - self.shift
-        self.stretch = (self._scores * self._centred).mean(axis=0) / self._variance
+        self._centred = changes - self.shift
+        self.stretch = (self.scores * self._centred).mean(axis=0) / self._variance
         """The first-order relative error of each sd."""
         self.roughness = 4 * (self._centred**2).mean(axis=0)
         """The variance of each residual, which adds to the quantity's variance at second order."""
-        self._log_weights = np.clip(found.log_ratios - np.median(found.log_ratios), -_WIDEST_RATIO, _WIDEST_RATIO)
+        self.rest = self._centred - self.stretch * self.scores
 
-    def errors(self) -> Errors:
-        rest = self._centred - self.stretch * self._scores
-        shifts = self.shift + self._centred * (1 + 2 * self._log_weights[:, None])
-        shift_se, stretch_se = _se(shifts), _se(self._scores * rest) / self._variance
-        roughness_se = 4 * _se(self._centred**2)
-        mean = Error(np.abs(shifts.mean(axis=0)) + self.roughness / 4, np.hypot(shift_se, roughness_se / 4))
+    def errors(self, log_weights: Array, count: int) -> tuple[Error, Error, Error]:
+        """Of the means, the sds and the tail quantiles, when `count` quantities are watched in all."""
+        roughness_se, stretch_se = 4 * _se(self._centred**2), _se(self.scores * self.rest) / self._variance
+        drift = self._drift(log_weights, count)
+        mean_se = np.sqrt(_se(self._centred) ** 2 + (roughness_se / 4) ** 2 + drift.se**2)
+        mean = Error(np.abs(self.shift + drift.size) + self.roughness / 4, mean_se)
         sd = Error(np.abs(self.stretch) + self.roughness / 2, np.hypot(stretch_se, roughness_se / 2))
-        skew_terms = (self._scores**2 - 1) * rest * (TAIL_SCORE**2 - 1) / 3
+        skew_terms = (self.scores**2 - 1) * self.rest * ((TAIL_SCORE**2 - 1) / 3)
         quantile = Error(
             mean.size + TAIL_SCORE * sd.size + np.abs(skew_terms.mean(axis=0)),
             np.sqrt(mean.se**2 + (TAIL_SCORE * sd.se) ** 2 + _se(skew_terms) ** 2),
         )
-        return Errors(mean, sd, quantile, correlation_error(self._scores, rest))
+        return mean, sd, quantile
+
+    def _drift(self, log_weights: Array, count: int) -> Error:
+        """Cov(ln w, r), where it stands out. It is mostly noise, except for a parameter that many others share."""
+        terms = 2 * self._centred * log_weights[:, None]
+        drift, se = terms.mean(axis=0), _se(terms)
+        stands_out = np.abs(drift) > se * special.stdtrit(len(terms) // 2 - 1, 1 - _FALSE_ALARM / count)
+        return Error(stands_out * drift, stands_out * se)
 
 
 def correlation_error(scores: Array, moves: Array) -> Error:
@@ -153,11 +196,16 @@ def settled_errors(
     candidate: Candidate[Transport], found: Probe, scale: Scale, rng: np.random.Generator
 ) -> Errors | None:
     """The probe is doubled while the verdict is open and the budget lasts. None if a draw is impossible."""
-    target, transport = candidate.target, candidate.approximation
-    while found.is_valid:
-        errors = Moves(transport, found, candidate.quantities, scale).errors()
-        if not errors.is_open or 2 * found.pairs > affordable_pairs(target):
+    target, transport, probes, parts = candidate.target, candidate.approximation, iter([found]), list[Moves]()
+    while True:
+        for probe in probes:
+            if not probe.is_valid:
+                return None
+            parts.append(Moves.of(transport, probe, candidate.quantities, scale))
+        parts = [moves := Moves(*map(np.concatenate, zip(*parts, strict=True)))]
+        errors = moves.errors()
+        is_at_limit = errors.share(-MARGIN) > 1 / _AT_LIMIT and errors.share(MARGIN) < _AT_LIMIT
+        if not errors.is_open or is_at_limit or 2 * moves.pairs > affordable_pairs(target):
             return errors
-        more = fresh_probe(target, transport, rng, found.pairs)
-        found = Probe(*map(np.concatenate, zip(found, more, strict=True)))
-    return None
+        batches = blocks(moves.pairs, max(FEWEST_PAIRS, _BATCH_ELEMENTS // target.size))
+        probes = (fresh_probe(target, transport, rng, batch.stop - batch.start) for batch in batches)

@@ -42,8 +42,9 @@ class Trial(NamedTuple):
     def of(cls, gaussian: Gaussian, probe: stein.Probe) -> "Trial":
         if not probe.is_valid:
             return cls(gaussian, probe)
-        moves = stein.Moves(gaussian, probe, Quantities(np.zeros(gaussian.size)), Scale(gaussian.mean, gaussian.sd))
-        return cls(gaussian, probe, np.abs(moves.shift).max(), np.abs(moves.stretch).max(), moves.roughness.max())
+        moves = stein.Moves.of(gaussian, probe, Quantities(np.zeros(gaussian.size)), Scale(gaussian.mean, gaussian.sd))
+        found = stein.Regression(moves.scores, moves.changes)
+        return cls(gaussian, probe, np.abs(found.shift).max(), np.abs(found.stretch).max(), found.roughness.max())
 
 
 def first_trial(target: Target, gaussian: Gaussian, rng: np.random.Generator) -> Trial:

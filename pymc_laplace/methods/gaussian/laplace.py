@@ -11,6 +11,7 @@ from pymc_laplace.contracts.target import Smooth
 from pymc_laplace.linalg.base import Factor
 from pymc_laplace.linalg.dense import cholesky
 from pymc_laplace.methods.gaussian.newton import Climb
+from pymc_laplace.methods.gaussian.walls import PINNING
 from pymc_laplace.support import differences
 from pymc_laplace.support.arrays import Array
 
@@ -56,6 +57,9 @@ def rough_gaussian(target: Smooth, end: Climb) -> Gaussian | None:
     if not (np.isfinite(scale) & (scale > 1e-140)).all():
         return None
     scaled = np.nan_to_num(end.precision.dense(), posinf=0, neginf=0) * scale * scale[:, None]
+    if np.isneginf(target.logp((end.point + end.direction)[None])[0]):  # the slope is normal to the wall
+        normal = np.nan_to_num(target.logp_grad(end.point[None])[1][0] * scale)
+        scaled += PINNING * np.outer(normal, normal)
     directions = np.linalg.eigh(scaled)[1].T
     width = differences.widths(target.logp, end.point, directions * scale)
     factor = cholesky((directions.T / width**2) @ directions / scale / scale[:, None]) if (width > 1e-7).all() else None
