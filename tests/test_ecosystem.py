@@ -1,7 +1,10 @@
+from unittest import mock
+
 import arviz as az
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pytensor
 import pytest
 from scipy import special
 
@@ -15,8 +18,8 @@ QUICK = {"tune": 300, "chains": 4, "cores": 1, "random_seed": 1, "progressbar": 
 def runs():
     """A model, its fit, and NUTS started from the fit by the documented line."""
     with logistic_model()[0] as model:
-        idata = fit()
-        return model, idata, pm.sample(initvals={k: v.values for k, v in idata["laplace_mode"].items()}, **QUICK)
+        idata = fit(draws=4000)
+        return model, idata, pm.sample(4000, initvals={k: v.values for k, v in idata["laplace_mode"].items()}, **QUICK)
 
 
 def test_result_starts_pm_sample(runs):
@@ -39,7 +42,11 @@ def test_loo_agrees_with_nuts(runs):
 def test_backends_give_the_default_answer(backend, build):
     if backend == "jax":
         pytest.importorskip("jax")
-    default, compiled = fit(build()), fit(build(), backend=backend)
+    default = fit(build())
+    with mock.patch.object(pm, "compile", side_effect=pm.compile) as compile_:
+        compiled = fit(build(), backend=backend)
+    linkers = {type(pytensor.compile.get_mode(call.kwargs["mode"]).linker).__name__ for call in compile_.call_args_list}
+    assert linkers == {{"numba": "NumbaLinker", "jax": "JAXLinker"}[backend]}
     assert compiled["laplace"].attrs["method"] == default["laplace"].attrs["method"]
     assert float(compiled["laplace"]["log_evidence"]) == pytest.approx(float(default["laplace"]["log_evidence"]))
     for name, draws in default["posterior"].data_vars.items():

@@ -16,6 +16,8 @@ type Summariser = Callable[[Rows], Array]
 _BLOCK_ELEMENTS = 2**20
 _ORDERS = (5, 9, 20, 40, 80, 160, 320, 640, 1280)
 _PROBED_ROWS = 64
+_MANY_ROWS = 2_000
+"""For fewer, the draws are quick, so a tiny probability's sd gets no absolute allowance."""
 _MEAN_LIMIT, _PROBABILITY_LIMIT, _MARGIN = 0.02, 0.003, 0.8
 _SPREAD_LIMITS = (0.1, 0.2, 0.2)
 """For the sd and the interval's ends, in sds."""
@@ -104,8 +106,8 @@ def agrees(quadrature: Summariser, reference: Summariser, moments: Moments, is_p
     rows = np.unique(np.concatenate([np.linspace(0, centre.shape[1] - 1, 2 * count).astype(int), *extreme]))
     quick, exact = quadrature(rows), reference(rows)
     limit = _PROBABILITY_LIMIT if is_probability else _MEAN_LIMIT * exact[1] + 1e-9 * np.abs(exact[0])
-    errors = np.abs(quick - exact)
+    errors, slack = np.abs(quick - exact), limit if centre.shape[1] > _MANY_ROWS else _MEAN_LIMIT * exact[1]
     return bool(
         (errors[0] <= _MARGIN * limit).all()
-        and (errors[1:] <= np.multiply.outer(_SPREAD_LIMITS, exact[1]) + limit).all()
+        and (errors[1:] <= np.multiply.outer(_SPREAD_LIMITS, exact[1]) + slack + 1e-9 * np.abs(exact[0])).all()
     )

@@ -128,7 +128,7 @@ def _first_peak(bound: BoundModel, model: SplitModel, marginal: Marginal, start:
     def logp(points: Array) -> Array:
         return np.array([node.logp if node else -np.inf for node in map(peak.marginal, points)])
 
-    diagnosis.refuse_open_tails(bound, logp, peak.centre, np.linalg.norm(peak.root, axis=1), model.hyper_index)
+    diagnosis.refuse_open_tails(bound, logp, peak.centre, peak.sd, model.hyper_index)
     has_collapsed = model.is_scale & (peak.centre < start - _COLLAPSED)
     if peak.drift is not None and has_collapsed.any():
         path = whole(model, np.array([start, peak.centre]), np.array([marginal.start] * 2))
@@ -140,7 +140,7 @@ def _first_peak(bound: BoundModel, model: SplitModel, marginal: Marginal, start:
 def _scan_hyperparameters(density: Density, model: SplitModel, peak: Peak, prior: Array) -> Scan:
     """Along the joint density, with the latent block allowed a Newton step."""
     point, sd = whole(model, peak.centre, peak.top.mean), np.ones(density.size)
-    sd[model.hyper_index] = np.linalg.norm(peak.root, axis=1)
+    sd[model.hyper_index] = peak.sd
 
     def gain(axis: int, slopes: Array) -> Array:
         factor = peak.top.precision.factor()

@@ -71,7 +71,7 @@ def _mixture(problem: Problem) -> Proposal[Mixture] | Refusal:
     assert isinstance(main, Gaussian)
     tails = [gaussians_along(ridge, found.gaussians[0]) for ridge in found.ridges]
     mixture = Mixture.of([main, *found.gaussians[1:]], list(found.shares), tails)
-    candidate = Candidate(found.target, mixture, proposal.candidate.quantities, regions=found.regions)
+    candidate = Candidate(found.target, mixture, proposal.candidate.quantities, regions=[found.modes])
     return Proposal(candidate, problem.surveyed("corrected", found.unseen))
 
 

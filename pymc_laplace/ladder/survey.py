@@ -58,8 +58,15 @@ class Survey:
         return self.unseen or ("the posterior has a long, curved ridge" if is_curved else "")
 
     @property
+    def modes(self) -> Regions:
+        return mode_regions(self.gaussians, self.shares)
+
+    @property
     def regions(self) -> list[Regions]:
-        return [mode_regions(self.gaussians, self.shares), tail_regions(self.ridges)] if self.gaussians else []
+        if not self.gaussians:
+            return []
+        tails = tail_regions(self.ridges)
+        return [self.modes, tails._replace(masses=tails.masses * self.shares[0])]
 
     @property
     def note(self) -> str:

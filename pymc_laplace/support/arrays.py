@@ -10,6 +10,8 @@ type Shape = tuple[int, ...]
 
 TINY = 1e-300
 """Added to a divisor or to a logarithm's argument that may be zero. It changes no other float."""
+LARGEST_EXPONENT = 300.0
+"""The exponential of this can still be squared."""
 SAMPLE_DIMS = ("chain", "draw")
 
 

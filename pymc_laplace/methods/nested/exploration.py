@@ -16,11 +16,13 @@ from pymc_laplace.methods.nested.conditional import Split
 from pymc_laplace.methods.nested.marginal import HyperNode
 from pymc_laplace.methods.nested.outline import outline
 from pymc_laplace.methods.nested.peak import Peak
-from pymc_laplace.methods.nested.surrogate import Surrogate
+from pymc_laplace.methods.nested.surrogate import DEEP, Surrogate
 from pymc_laplace.support.arrays import Array
 
 _TOLERANCE, _HOPELESS = 0.03, 0.2
 """In sds: the error at which the surrogate is done, and above which it is no use even as a proposal."""
+_FRONTIER = 4.0
+"""Mass that is held back by more than this lies so far from all nodes that the trend says nothing of it."""
 _PATIENCE = 240
 """A surrogate that is still hopeless with so many nodes is given up."""
 _NECK_WORK, _MOST_IN_NECK, _NECK_SPACING = 2e7, 40, 0.15
@@ -41,15 +43,18 @@ class Explored:
 
 
 class _Nodes:
-    """Those evaluated so far. `holes` are the places where the density is zero."""
+    """Those evaluated so far. `holes` are the places where the density is zero, or the inner step diverged."""
 
     def __init__(self, peak: Peak) -> None:
         self._peak, self.nodes, self.holes = peak, list(peak.nodes), list[Array]()
 
     def add(self, hyper: Array) -> float:
         node = self._peak.marginal(hyper)
-        self.nodes.append(node) if node else self.holes.append(hyper)
-        return node.logp if node else -np.inf
+        if node is None or (not node.is_converged and node.logp > self._peak.top.logp + DEEP):
+            self.holes.append(hyper)
+            return -np.inf
+        self.nodes.append(node)
+        return node.logp
 
     def surrogate(self) -> Surrogate | None:
         try:
@@ -71,8 +76,9 @@ def explore(peak: Peak, rng: np.random.Generator) -> Explored | Refusal:
         sample = weigh(surrogate, proposal, _SAMPLE, rng)
         if sample.weights.efficiency < _LEAST_EFFICIENCY:
             proposal, sample, _ = adapt(surrogate, proposal, rng, _ADAPTATION)
+        hidden = _hidden_mass(surrogate, sample, model)
         if previous:
-            error = max(error, _change(previous, sample) / 2)
+            error = max(error, _change(previous, sample) / 2, hidden.sum())
         best, count = min(best, error), len(known.nodes) + len(known.holes)
         if error < _TOLERANCE or count >= most or (previous and best > _HOPELESS and count > _PATIENCE):
             if not error < _HOPELESS:
@@ -81,8 +87,16 @@ def explore(peak: Peak, rng: np.random.Generator) -> Explored | Refusal:
             return Explored(surrogate, proposal, known.nodes, error)
         fresh, masses = _fresh_points(surrogate, sample, max(fewest, len(known.nodes) // 2), rng)
         residuals = np.array([known.add(hyper) for hyper in fresh]) - surrogate.logp(fresh)
+        for index in np.unique(resample(hidden, size + 1, rng)) if hidden.sum() > _TOLERANCE / 2 else []:
+            known.add(sample.points[index])
         previous, error = surrogate, _remaining_error(residuals, masses, len(known.nodes))
     return _NOT_INTERPOLATED
+
+
+def _hidden_mass(surrogate: Surrogate, sample: Weighted, model: Split) -> Array:
+    """At each draw, the share of the mass that the surrogate holds back for want of a node nearby."""
+    held_back = surrogate.unguarded(sample.points, model.hyper_prior(sample.points)) - sample.logp
+    return sample.weights.values * np.expm1(np.clip(np.nan_to_num(held_back), 0, _FRONTIER))
 
 
 def _fill_neck(add: Callable[[Array], float], sample: Weighted, nodes: list[HyperNode], model: Split) -> None:

@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -24,6 +25,14 @@ class Peak:
     root: Array
     nodes: list[HyperNode]
     drift: Array | None = None
+
+    @cached_property
+    def sd(self) -> Array:
+        return np.linalg.norm(self.root, axis=1)
+
+    @cached_property
+    def whitener(self) -> Array:
+        return np.linalg.inv(self.root)
 
     @property
     def top(self) -> HyperNode:
@@ -81,7 +90,7 @@ def find_peak(marginal: Marginal, start: Array) -> Peak | None:
 def all_peaks(first: Peak, starts: Array, prior: Array) -> list[Peak]:
     """Those that matter, from `starts`, sign changes and prior draws. Only a deep valley sets a peak apart, since
     shallow ones are crossed anyway."""
-    marginal, sd, peaks = first.marginal, np.linalg.norm(first.root, axis=1), [first]
+    marginal, sd, peaks = first.marginal, first.sd, [first]
     is_signed = ~marginal.model.is_scale & (np.abs(first.centre) > 4 * sd)
     flips = 1 - 2 * np.eye(len(sd))[is_signed]
     count = int(min(_SEARCH_WORK / marginal.model.cost, 8))
