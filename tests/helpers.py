@@ -6,6 +6,12 @@ import pytensor
 from scipy import special, stats
 
 from pymc_laplace import fit_laplace
+from pymc_laplace.density.bound import BoundModel
+from pymc_laplace.density.graphs import ModelGraphs
+from pymc_laplace.density.split import SplitModel
+from pymc_laplace.linalg.dense import cholesky
+from pymc_laplace.methods.gaussian.laplace import Gaussian
+from pymc_laplace.methods.nested.marginal import Marginal
 
 PYTHON_MODE = pytensor.compile.mode.Mode("py", "fast_compile")
 
@@ -104,3 +110,18 @@ def eight_schools(centred):
             theta = pm.Deterministic("theta", mu + tau * pm.Normal("z", dims="school"), dims="school")
         pm.Normal("y", theta, SCHOOL_ERRORS, observed=SCHOOL_EFFECTS, dims="school")
     return model
+
+
+def density_of(model):
+    return BoundModel(ModelGraphs(model)).density
+
+
+def gaussian(mean, covariance):
+    return Gaussian(np.asarray(mean, float), cholesky(np.linalg.inv(covariance)))
+
+
+def marginal_of(model, *latent):
+    """The marginal of the hyperparameters, with the named variables integrated out."""
+    bound = BoundModel(ModelGraphs(model))
+    split = SplitModel(bound, [variable for variable in bound.space.variables if variable.name in latent])
+    return Marginal.of(split, bound.start[split.latent_index])

@@ -262,7 +262,7 @@ def test_axes_that_would_clash_get_names_of_their_own(caplog):
 
 
 def test_saved_file_of_format_version_1():
-    with xr.open_datatree(Path(__file__).parent / "data" / "format_1.nc", engine="h5netcdf") as opened:
+    with xr.open_datatree(Path(__file__).parents[1] / "data" / "format_1.nc", engine="h5netcdf") as opened:
         saved = opened.load()
     fresh = fit(logistic_model()[0], draws=5, chains=2)
     assert saved["laplace"].attrs["format_version"] == fresh["laplace"].attrs["format_version"] == 1

@@ -293,24 +293,14 @@ def test_robust_likelihood_in_small_clusters():
     assert_clusters(result, *clusters_by_quadrature(lambda a: stats.t.logpdf(y, 3, a[..., None], 0.5).sum(1), *axes))
 
 
-@pytest.mark.filterwarnings("ignore::pymc_laplace.LaplaceWarning")
-def test_heavy_tailed_effects_are_right_or_flagged():
+def test_heavy_tailed_effects_with_one_binary_outcome_each_are_refused():
     rng = np.random.default_rng(81)
     y = rng.binomial(1, special.expit(2 * rng.standard_t(3, 80).clip(-4, 4) - 3))
     with pm.Model():
         effect = pm.StudentT("effect", nu=3, mu=pm.Normal("mu", 0, 0.7), sigma=pm.HalfNormal("tau"), shape=80)
         pm.Bernoulli("y", logit_p=2 * effect - 3, observed=y)
-        result = fit(method="nested", fallback="warn", draws=4000)
-
-    def log_density(mu, tau):
-        effects = mu[..., None] + tau[..., None] * stats.t.ppf(midpoints(0, 1, 400), 3)
-        p = special.expit(2 * effects - 3).mean(axis=-1)
-        return N(mu, 0, 0.7) + stats.halfnorm.logpdf(tau) + y.sum() * np.log(p) + (80 - y.sum()) * np.log1p(-p)
-
-    if result["laplace"].attrs["passed"]:
-        grid = Grid(log_density, midpoints(-3, 3, 60), midpoints(0, 5, 60))
-        assert_moments(draws_of(result, "tau"), *grid.moments(grid.mesh[1]))
-        assert_evidence(result, grid.log_evidence)
+        with pytest.raises(LaplaceError, match="accuracy check"):
+            fit(method="nested")
 
 
 def test_beta_binomial_rates():

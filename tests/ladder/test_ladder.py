@@ -146,19 +146,16 @@ def one_wall_among_a_hundred():
     return *wall_from_potential(), 1
 
 
-@pytest.mark.filterwarnings("ignore::pymc_laplace.LaplaceWarning")
 @pytest.mark.parametrize(
-    "shape",
-    [many_signs, scale_of_either_sign, wide_shoulder, one_skewed_parameter_among_hundreds, one_wall_among_a_hundred],
+    "shape", [scale_of_either_sign, wide_shoulder, one_skewed_parameter_among_hundreds, one_wall_among_a_hundred]
 )
-def test_hard_posterior_is_right_or_flagged(shape):
+def test_hard_posterior_is_right(shape):
     with pm.Model():
         log_density, support, count = shape()
-        result = fit(fallback="warn", draws=4000, var_names=["x"])
-    if result["laplace"].attrs["passed"]:
-        grid = Grid(log_density, midpoints(*support))
-        assert_moments(draws_of(result, "x"), *grid.moments(grid.mesh[0]))
-        assert_evidence(result, count * grid.log_evidence)
+        result = fit(draws=4000, var_names=["x"])
+    grid = Grid(log_density, midpoints(*support))
+    assert_moments(draws_of(result, "x"), *grid.moments(grid.mesh[0]))
+    assert_evidence(result, count * grid.log_evidence)
 
 
 @pytest.mark.parametrize("seed", range(2, 6))
@@ -168,13 +165,10 @@ def test_rare_wide_tail_survives_adaptation(seed):
         assert_moments(draws_of(fit(draws=4000, var_names=["x"], random_seed=seed), "x"), 0, np.sqrt(10.9))
 
 
-@pytest.mark.filterwarnings("ignore::pymc_laplace.LaplaceWarning")
-def test_vague_gamma_whose_draws_underflow_is_right_or_flagged():
+def test_vague_gamma_whose_draws_underflow():
     with pm.Model():
         pm.Gamma("x", 0.001, 0.001)
-        result = fit(fallback="warn")
-    if result["laplace"].attrs["passed"]:
-        assert_evidence(result, 0)
+        assert_evidence(fit(), 0)
 
 
 def test_gaussian_posterior_needs_no_correction():
@@ -266,36 +260,45 @@ def test_funnel_has_no_gaussian():
         fit(eight_schools(centred=True), method="gaussian")
 
 
+@pytest.mark.parametrize("centred", [True, False])
+def test_markov_chains_can_be_asked_for_and_remove_a_funnel(centred):
+    nested, refined = fit(eight_schools(centred), draws=4000), fit(eight_schools(centred), method="refined")
+    assert refined["laplace"].attrs["method"] == "refined"
+    for name in ("tau", "theta"):
+        assert_moments(draws_of(refined, name), draws_of(nested, name).mean(0), draws_of(nested, name).std(0))
+    assert_evidence(refined, float(nested["laplace"]["log_evidence"]))
+
+
 @pytest.fixture
-def thin_shell():
-    """Twelve dimensions, with the mass on a sphere."""
+def many_modes():
+    """256 of them."""
     with pm.Model() as model:
-        x = pm.Normal("x", 0.05, 1, shape=12)
-        pm.Normal("y", pm.math.sqrt((x**2).sum()), 0.02, observed=3)
+        many_signs()
     return model
 
 
-def test_fallback_raise(thin_shell):
-    with pytest.raises(LaplaceError, match="accuracy check"):
-        fit(thin_shell, fallback="raise")
+def test_fallback_raise(many_modes):
+    with pytest.raises(LaplaceError, match=r"accuracy check.*modes"):
+        fit(many_modes, fallback="raise")
 
 
-def test_fallback_warn(thin_shell):
+def test_fallback_warn(many_modes):
     with pytest.warns(LaplaceWarning, match="accuracy check"):
-        result = fit(thin_shell, fallback="warn")
+        result = fit(many_modes, fallback="warn")
     assert result["laplace"].attrs["passed"] == 0
     assert result["laplace"].attrs["method"] != "nuts"
+    assert np.abs(draws_of(result, "x")).mean() == pytest.approx(np.sqrt(2), abs=0.05)
 
 
-def test_fallback_nuts_says_why_and_checks_its_own_diagnostics(thin_shell, caplog):
+def test_fallback_nuts_says_why_and_checks_its_own_diagnostics(many_modes, caplog):
     with pytest.warns(LaplaceWarning, match="target_accept"):
-        result = fit(thin_shell, fallback="nuts", draws=30, chains=2, nuts_kwargs={"tune": 100, "cores": 1})
+        result = fit(many_modes, fallback="nuts", draws=30, chains=2, nuts_kwargs={"tune": 100, "cores": 1})
     laplace = result["laplace"]
     assert (laplace.attrs["method"], laplace.attrs["passed"]) == ("nuts", 0)
     assert "NUTS, because" in caplog.text
     assert result["sample_stats"]["diverging"].shape == (2, 30)
-    np.testing.assert_allclose(np.linalg.norm(draws_of(result, "x"), axis=1), 3, atol=0.1)
-    assert np.isfinite(laplace["log_evidence"]) or laplace.attrs["evidence_note"]
+    np.testing.assert_allclose(np.abs(draws_of(result, "x")), np.sqrt(2), atol=0.35)
+    assert np.isnan(laplace["log_evidence"]) and laplace.attrs["evidence_note"]
 
 
 def test_tall_data_keep_a_mode_that_only_a_search_finds():

@@ -156,7 +156,7 @@ def test_missing_matplotlib_names_the_extra(monkeypatch):
 def test_new_process_imports_lightly_and_reads_a_saved_result(tmp_path):
     fit(eight_schools(centred=True)).to_netcdf(tmp_path / "schools.nc")
     command = [sys.executable, "-c", NEW_PROCESS, tmp_path / "schools.nc"]
-    done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
 

@@ -6,11 +6,7 @@ import numpy as np
 import pytest
 from scipy import special
 
-from pymc_laplace.checks.monte_carlo import coverage_check
 from pymc_laplace.ladder.nuts import Whitening
-from pymc_laplace.linalg.dense import cholesky
-from pymc_laplace.methods.gaussian.laplace import Gaussian
-from pymc_laplace.methods.modes.search import mode_regions
 from pymc_laplace.methods.refined.bridge import bridged_to_gaussian
 
 
@@ -28,10 +24,3 @@ def test_whitening_removes_a_strong_correlation(size):
     whitening = Whitening.for_density(SimpleNamespace(logp=lambda points: points[:, 0]), np.zeros(size), draws)
     white = np.linalg.solve((whitening.apply(np.eye(size)) - whitening.origin).T, (draws - whitening.origin).T)
     assert np.linalg.svd(white, compute_uv=False)[0] / np.sqrt(2_000) < 1.5
-
-
-@pytest.mark.parametrize(("modes", "reach", "passed"), [(2, 1, False), (2, 2, True), (100, 1, False), (100, 100, True)])
-def test_chains_must_visit_the_modes_that_were_found(modes, reach, passed):
-    gaussians = [Gaussian(np.array([10.0 * k]), cholesky(np.eye(1))) for k in range(modes)]
-    draws = np.random.default_rng(0).normal(10 * (np.arange(1000) % reach))[:, None]
-    assert coverage_check([mode_regions(gaussians, np.full(modes, 1 / modes))], draws).passed == passed

@@ -1,0 +1,43 @@
+"""The hyperparameters' marginal is a function of them alone."""
+
+import numpy as np
+import pymc as pm
+import pytest
+from scipy import special, stats
+
+from pymc_laplace.methods.nested.marginal import TOLERANCE
+from tests.helpers import SCHOOL_EFFECTS, SCHOOL_ERRORS, eight_schools, marginal_of
+
+
+def crossed(observe):
+    rng = np.random.default_rng(0)
+    first, second = rng.integers(150, size=900), rng.integers(12, size=900)
+    truth = rng.normal(0, 1.2, 150)[first] + rng.normal(0, 0.7, 12)[second]
+    with pm.Model() as model:
+        scale = pm.HalfNormal("scale", 2, shape=2)
+        observe(pm.Normal("a", 0, scale[0], shape=150)[first] + scale[1] * pm.Normal("b", shape=12)[second], truth, rng)
+    return model
+
+
+def binary(predictor, truth, rng):
+    pm.Bernoulli("y", logit_p=predictor, observed=rng.binomial(1, special.expit(truth)))
+
+
+def counts(predictor, truth, rng):
+    pm.Poisson("y", pm.math.exp(predictor), observed=rng.poisson(np.exp(truth - 1)))
+
+
+@pytest.mark.parametrize("observe", [binary, counts])
+def test_earlier_calls_change_no_value(observe):
+    model, points = crossed(observe), np.random.default_rng(0).normal([0.1, -0.3], 0.3, (10, 2))
+    forwards, backwards = marginal_of(model, "a", "b"), marginal_of(model, "a", "b")
+    first, again = ([forwards(point).logp for point in points] for _ in range(2))
+    np.testing.assert_allclose(again, first, rtol=0, atol=TOLERANCE)
+    np.testing.assert_allclose([backwards(p).logp for p in points[::-1]][::-1], first, rtol=0, atol=TOLERANCE)
+
+
+@pytest.mark.parametrize("tau", [0.01, 4.0])
+def test_a_gaussian_block_is_integrated_exactly(tau):
+    covariance = 25 + np.diag(tau**2 + SCHOOL_ERRORS**2)
+    truth = stats.multivariate_normal(cov=covariance).logpdf(SCHOOL_EFFECTS) + stats.halfnorm.logpdf(tau, 0, 5)
+    assert marginal_of(eight_schools(True), "mu", "theta")(np.log([tau])).logp == pytest.approx(truth + np.log(tau))
