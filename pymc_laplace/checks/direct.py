@@ -13,7 +13,7 @@ from pymc_laplace.checks import evidence, stein
 from pymc_laplace.checks.interpolation import FIRST_CONDITIONS, interpolation_errors
 from pymc_laplace.checks.lines import Surveyor, shape_errors
 from pymc_laplace.checks.promise import IMPOSSIBLE_DRAWS, MARGIN
-from pymc_laplace.checks.psis import Weights, smoothed
+from pymc_laplace.checks.psis import EVEN_WEIGHTS, Weights, smoothed
 from pymc_laplace.checks.quantities import Scale, scale_of
 from pymc_laplace.checks.weights import weighted_errors
 from pymc_laplace.contracts.approximation import Refusal, Transport, columns
@@ -26,8 +26,6 @@ _FEWEST_WEIGHED, _WEIGHTS_WORK = 2_000, 3e8
 """Weights need so many draws to resolve half of the promised errors, and may cost this much beyond the request."""
 _MOST_WEIGHED_PARAMETERS = 300
 """Beyond this, comparing all correlations would cost more than the draws."""
-_EVEN = 0.5
-"""The efficiency of weights whose own variance can be trusted."""
 _BEYOND_WEIGHTS = 1.5
 """Gradients overstate errors, but not by this factor. Weights cannot clear an approximation that is so far off."""
 _IMPOSSIBLE = Check(np.inf, np.inf, failure=IMPOSSIBLE_DRAWS)
@@ -51,7 +49,8 @@ def direct_draws(candidate: Candidate[Transport], request: Request) -> Fit | Ref
     if weighed:
         points, logq = transport.sample(max(request.count, weighed), rng)
         logp = target.logp(points[:weighed])
-        ratios, draws = logp - logq[:weighed], columns(points[: request.count], request.wanted)
+        ratios = logp - logq[:weighed]
+        draws = columns(points[: request.count], request.wanted)
     else:
         ratios, draws = np.zeros(0), transport.sample_coordinates(request.count, rng, request.wanted)
     if can_weigh:
@@ -102,7 +101,7 @@ def _by_weights(candidate: Candidate[Transport], points: Array, log_ratios: Arra
 
 
 def _are_even(weights: Weights) -> bool:
-    return len(weights.values) >= _FEWEST_WEIGHED and weights.efficiency > _EVEN and weights.is_reliable
+    return len(weights.values) >= _FEWEST_WEIGHED and weights.efficiency > EVEN_WEIGHTS and weights.is_reliable
 
 
 def _evidence(

@@ -16,7 +16,9 @@ _SPARE_WORK, _ASSURED_DRAWS = 1.5e8, 4_000
 _ENOUGH_EFFECTIVE, _EVEN = 100, 0.4
 """The mean of the ratios is trusted with so many effective draws, or with this share of all."""
 _LOG_NORMAL_ERROR = 0.05
-"""The higher cumulants that a log-normal leaves out, as a share of the log ratios' variance."""
+"""An allowance for the higher cumulants that a log-normal leaves out, as a share of the log ratios' variance."""
+_FEW_PAIRS = 5
+"""An allowance: an se from n pairs grows by this over n. Student's t alone would call for about 1.25."""
 
 
 def from_ratios(log_ratios: Array, paired: bool = False) -> Estimate:
@@ -35,7 +37,7 @@ def _from_pairs(log_ratios: Array) -> Estimate:
     """Skewness cancels within an antithetic pair. So few pairs' spread is itself uncertain, which widens the error."""
     means = np.logaddexp(log_ratios[::2], log_ratios[1::2]) - np.log(2)
     estimate = smoothed(means).log_mean
-    return Estimate(estimate.value, estimate.se * (1 + 5 / len(means)))
+    return Estimate(estimate.value, estimate.se * (1 + _FEW_PAIRS / len(means)))
 
 
 def sharpened(log_ratios: Array, paired: bool, more: Callable[[int], Array], cost: float) -> Estimate:

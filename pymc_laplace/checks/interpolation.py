@@ -15,7 +15,7 @@ from pymc_laplace.contracts.candidate import Quantities
 from pymc_laplace.support.arrays import Array
 
 FIRST_CONDITIONS, _MOST_CONDITIONS = 6, 96
-"""Fewer would give no standard error, and more would cost more than the interpolation itself."""
+"""Fewer would give too noisy a standard error, and more would cost more than the interpolation itself."""
 _FEWEST_PAIRS, _MOST_PAIRS, _ELEMENTS = 4, 16, 2e5
 """For each value of the conditions. With the most, the noise within it is below that between values."""
 

@@ -18,24 +18,31 @@ from pymc_laplace.checks.suspects import rank
 from pymc_laplace.contracts.approximation import Image, Transport, log_normal
 from pymc_laplace.contracts.candidate import Quantities
 from pymc_laplace.contracts.target import GRADIENT_COST, Target
-from pymc_laplace.support.arrays import Array, blocks
+from pymc_laplace.support.arrays import BLOCK_ELEMENTS, HUGE, TINY, Array, blocks
 
 _STEPS = np.linspace(-4.5, 4.5, 11)
-"""At this spacing, the trapezoid rule integrates a Gaussian's moments to 1e-9."""
+"""On these, the trapezoid rule integrates a Gaussian's first two moments to 1e-5."""
 _NORMAL = np.exp(-(_STEPS**2) / 2) / np.exp(-(_STEPS**2) / 2).sum()
 _PRECISIONS, _FARTHEST_SHIFT = (0.25, 4.0), 3.0
 """A normal further than this from the standard one fails in any case, and would leave the steps' range."""
 _TILTED = 0.3
 """A smaller slope moves the line's mass too little to change its shape."""
 _ONWARD, _FARTHEST = np.array([1.35, 1.9]), 500.0
+"""Factors by which a line's ends move out, so that eight rounds reach the farthest, in sds."""
 _NEGLIGIBLE, _FLOOR = -16.0, -1e3
-"""Even out to `_FARTHEST`, a tail below `_NEGLIGIBLE` holds less than the exempt mass."""
+"""Even out to `_FARTHEST`, a tail below the first holds less than the exempt mass. At the second it underflows."""
 _MOST_ROUNDS, _TOLERANCE, _SUBSTEPS = 12, 0.02, 8
+"""A budget of refinements, the error allowed in an interpolated log density, and the cells in each interval."""
 _WORK, _FEWEST, _MOST = 2e7, 2, 12
 """Lines are taken in batches of about this much work."""
-_BLOCK_ELEMENTS = 2**21
 _SHARE = 0.7
 """The part of each limit that shapes may take up. The rest is for the errors that a line does not see."""
+_DEPTH_DISCOUNT = 3
+"""An error counts by this root of the density, since a variance weights the tails more than their mass."""
+_COORDINATE_COST = 20
+"""A rough allowance for mapping each coordinate."""
+_TAILS = (0.05, 0.95)
+"""The quantiles that the promise covers."""
 
 
 @dataclass(frozen=True)
@@ -64,10 +71,12 @@ class Line:
 
     def wanted_steps(self) -> Array:
         """Further out where the density is not yet negligible, and between steps that do not predict it."""
-        relative, (left, right) = self.heights - self.heights.max(), self._curvatures
+        relative = self.heights - self.heights.max()
+        left, right = self._curvatures
         ends = self.steps[[0, -1]][(relative[[0, -1]] > _NEGLIGIBLE) & (np.abs(self.steps[[0, -1]]) < _FARTHEST)]
-        top, doubt = np.maximum(relative[1:], relative[:-1]), np.abs(left - right) * np.diff(self.steps) ** 2 / 8
-        is_coarse = (top > _NEGLIGIBLE) & (doubt * np.exp(top / 3) > _TOLERANCE)
+        top = np.maximum(relative[1:], relative[:-1])
+        error = np.abs(left - right) * np.diff(self.steps) ** 2 / 8
+        is_coarse = (top > _NEGLIGIBLE) & (error * np.exp(top / _DEPTH_DISCOUNT) > _TOLERANCE)
         return np.append(np.outer(ends, _ONWARD), (self.steps[1:] + self.steps[:-1])[is_coarse] / 2)
 
     def extended(self, steps: Array, heights: Array, values: Array) -> "Line":
@@ -78,8 +87,9 @@ class Line:
 
     def cells(self, substeps: int) -> tuple[Array, Array]:
         """The edges of a finer grid, and the mass between them. The harmonic mean of curvatures cannot overshoot."""
-        (left, right), lengths = self._curvatures, np.diff(self.steps)[:, None]
-        bend = np.where(left * right > 0, 2 * left * right / (left + right + 1e-300), 0)[:, None]
+        left, right = self._curvatures
+        lengths = np.diff(self.steps)[:, None]
+        bend = np.where(left * right > 0, 2 * left * right / (left + right + TINY), 0)[:, None]
         share = (np.arange(substeps) + 0.5) / substeps
         heights = self.heights[:-1, None] + np.diff(self.heights)[:, None] * share
         heights -= bend * lengths**2 * share * (1 - share)
@@ -104,7 +114,7 @@ class Line:
         kept = np.diff(np.clip(np.append(0, below), EXEMPT_MASS / 2, 1 - EXEMPT_MASS / 2))
         weights, values = kept[kept > 0] / kept.sum(), self._values_at(middles[kept > 0])
         mean = weights @ values
-        tails = self._values_at(np.interp([0.05, 0.95], below - masses / 2, middles))
+        tails = self._values_at(np.interp(_TAILS, below - masses / 2, middles))
         return np.vstack([mean, np.sqrt(weights @ (values - mean) ** 2), tails])
 
     def _values_at(self, steps: Array) -> Array:
@@ -121,7 +131,7 @@ class Surveyor:
     ) -> None:
         self._target, self._transport, self._quantities, self._sd = target, transport, quantities, scale.sd
         self._rng = rng
-        affordable = int(_WORK / (len(_STEPS) * (GRADIENT_COST * target.cost + 20 * target.size)))
+        affordable = int(_WORK / (len(_STEPS) * (GRADIENT_COST * target.cost + _COORDINATE_COST * target.size)))
         self.batch = int(np.clip(affordable, _FEWEST, _MOST))
         suspects = rank(target, transport, scale.sd[: target.size], quantities.owners, rng)
         # Gradients do not show a step, so cleared coordinates get a line too where that is cheap.
@@ -159,7 +169,8 @@ class Surveyor:
         owner, steps = np.arange(len(coordinates)).repeat(len(_STEPS)), np.tile(_STEPS, len(coordinates))
         found = self._in_blocks(self._heights_and_residuals, coordinates, directions, owner, steps)
         heights, values, residuals = (np.array(np.split(array, len(coordinates))) for array in found)
-        slopes, precisions = residuals @ _NORMAL, np.clip(1 - residuals @ (_NORMAL * _STEPS), *_PRECISIONS)
+        slopes = residuals @ _NORMAL
+        precisions = np.clip(1 - residuals @ (_NORMAL * _STEPS), *_PRECISIONS)
         tilts, is_tilted = np.zeros(len(slopes)), np.abs(slopes) > _TILTED
         tilts[is_tilted] = [self._tilt(direction) for direction in directions[is_tilted]]
         shifts = np.clip((slopes + tilts) / precisions, -_FARTHEST_SHIFT, _FARTHEST_SHIFT)
@@ -167,7 +178,7 @@ class Surveyor:
         return [Line(direction, _STEPS, *rest) for direction, *rest in parts]
 
     def _tilt(self, direction: Array) -> float:
-        """Thousands of slightly skewed coordinates, all held at their centre, pull on a mean that they share."""
+        """Thousands of slightly skewed coordinates, all held at their centre, shift a mean that they share."""
         noise = antithetic(FEWEST_PAIRS, len(direction), self._rng)
         noise = np.vstack([0 * direction, noise - np.outer(noise @ direction, direction)])
         centre, *others = typical_probe(self._target, self._transport, noise).residuals @ direction
@@ -184,7 +195,7 @@ class Surveyor:
     ) -> list[Array]:
         parts = [
             evaluate(coordinates[owner[block]], directions[owner[block]], steps[block])
-            for block in blocks(len(steps), max(1, _BLOCK_ELEMENTS // self._target.size))
+            for block in blocks(len(steps), max(1, BLOCK_ELEMENTS // self._target.size))
         ]
         return [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
 
@@ -212,7 +223,7 @@ class Surveyor:
 
     def _watched(self, points: Array, coordinates: Array) -> Array:
         values = np.column_stack([points[np.arange(len(points)), coordinates], self._quantities.derived(points)])
-        return np.clip(np.nan_to_num(values), -1e100, 1e100)
+        return np.clip(np.nan_to_num(values), -HUGE, HUGE)
 
 
 def shape_errors(surveyor: Surveyor) -> Errors:

@@ -18,11 +18,14 @@ FEWEST_EFFECTIVE = 2_000
 _FEWEST_FOR_ONE = 900
 """The same for the worst single quantity, at 3 Monte Carlo errors."""
 _BLOCK_COLUMNS = 256
+"""Quantities are taken in blocks, to bound temporary arrays. Any moderate number would do."""
 _LEAST_VISITED = 1 / 3
 """A region's mass is only a Laplace estimate, which may be off by a factor of two."""
 _FEWEST_EXPECTED = 4
 """Exact draws miss a region in which so many are expected only one time in fifty. With fewer effective draws
 in it, weights say nothing of its mass."""
+_LEAST_SQUARE_VARIANCE = 4
+"""An sd's error is half its square's, so with this variance it is as large as the mean's."""
 
 
 class Noise:
@@ -38,7 +41,7 @@ class Noise:
         """
         self.mean_error = max(self.mean_error, float(np.sqrt(mean_variance.max(initial=0))))
         self.sd_error = max(self.sd_error, float(np.sqrt(square_variance.max(initial=0))) / 2)
-        for_sd = np.maximum(exact_square_variance, 4) / square_variance
+        for_sd = np.maximum(exact_square_variance, _LEAST_SQUARE_VARIANCE) / square_variance
         self.ess = float(min(self.ess, 1 / mean_variance.max(initial=0), for_sd.min(initial=np.inf)))
 
     @property
@@ -62,7 +65,8 @@ def noise_of_weights(values: Array, weights: Array) -> Noise:
 
 def noise_of_chains(values: Array) -> Noise:
     """From the spread between the means of independent chains, which are the first axis (nested R-hat's idea)."""
-    (chains, length), noise = values.shape[:2], Noise()
+    chains, length = values.shape[:2]
+    noise = Noise()
     for block in blocks(values.shape[2], _BLOCK_COLUMNS):
         flat = values[:, :, block].reshape(chains * length, -1)
         scores = standardised(flat, np.full(len(flat), 1 / len(flat))).reshape(chains, length, -1)
@@ -78,10 +82,8 @@ def resampled_check(values: Array, weights: Weights, count: float) -> Check:
     check = noise_of_weights(values, weights.values).check("importance sampling")
     if weights.ess < FEWEST_EFFECTIVE or not weights.is_reliable:
         # The weights' own variance is not to be trusted, and the error may be that of the largest of them.
-        error, shape = (
-            float(np.sqrt(weights.values.max())),
-            f"the importance weights' Pareto k is {weights.pareto_k:.2f}",
-        )
+        error = float(np.sqrt(weights.values.max()))
+        shape = f"the importance weights' Pareto k is {weights.pareto_k:.2f}"
         few = f"importance sampling reached only {weights.ess:.0f} effective draws"
         check = Check(error, error, failure=few if weights.ess < FEWEST_EFFECTIVE else shape).beside(check)
     return check.beside(Check(pareto_k=weights.pareto_k, ess=min(weights.ess, count)))

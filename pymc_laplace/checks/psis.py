@@ -14,6 +14,14 @@ _LARGEST_SHAPE = 0.7
 """Vehtari et al.'s limit, beyond which no feasible number of draws suffices."""
 _HARMLESS_WEIGHT = 2e-3
 """A draw with this weight, three sds out, moves an sd by under 1%."""
+EVEN_WEIGHTS = 0.5
+"""The efficiency at which the weights' sd equals their mean. Above it they count as even."""
+_TIED, _UNDERFLOW = 1e-12, 1e-290
+"""A relative and an absolute excess over the cutoff that are only rounding, and leave no tail to fit."""
+_LIGHT_SHAPE, _MOST_EXCESS_SHAPE = 0.2, 0.8
+"""An allowance on the se, which grows from where the weights have four moments to where they have no mean."""
+_LARGE_CUTOFF = 0.5
+"""Without a tail to fit, the largest ratios are harmless if they lie within this factor of one another."""
 
 
 class Weights(NamedTuple):
@@ -45,13 +53,15 @@ def smoothed(log_ratios: Array) -> Weights:
     log_mean = Estimate(float(peak + np.log(ratios.mean())), float(ratios.std() / ratios.mean() / np.sqrt(count)))
     length = int(min(count / 5, 3 * np.sqrt(count)))
     largest = np.argpartition(ratios, -length - 1)[-length - 1 :]
-    cutoff, *_ = ordered = ratios[largest := largest[ratios[largest].argsort()]]
-    excess = ordered[1:] - cutoff
-    if length < 5 or excess[int(length / 4 + 0.5) - 1] <= 1e-12 * cutoff + 1e-290:
-        return Weights(ratios / ratios.sum(), 0.0 if cutoff > 0.5 else np.inf, log_mean)
+    largest = largest[ratios[largest].argsort()]
+    cutoff = ratios[largest[0]]
+    excess = ratios[largest[1:]] - cutoff
+    if length < 5 or excess[int(length / 4 + 0.5) - 1] <= _TIED * cutoff + _UNDERFLOW:
+        return Weights(ratios / ratios.sum(), 0.0 if cutoff > _LARGE_CUTOFF else np.inf, log_mean)
     shape, scale = _fit_pareto(excess)
     # Under a heavy tail, the sample's own variance is too low more often than not.
-    log_mean = Estimate(log_mean.value, log_mean.se * (1 + 2 * np.clip(shape - 0.2, 0, 0.8)))
+    inflation = 1 + 2 * np.clip(shape - _LIGHT_SHAPE, 0, _MOST_EXCESS_SHAPE)
+    log_mean = Estimate(log_mean.value, log_mean.se * inflation)
     survival = 1 - (np.arange(length) + 0.5) / length
     with np.errstate(over="ignore"):
         ratios[largest[1:]] = np.minimum(cutoff + scale * np.expm1(-shape * np.log(survival)) / shape, 1)

@@ -15,9 +15,15 @@ _MOST_CURVED, _MOST_SPREAD = 32, 64
 _MAGNIFYING = 0.3
 """The curvature of a log-normal with this σ, whose sd rests on scores up to 2.5, where few of a probe's draws fall."""
 _MOST_MAGNIFIED = 4
+"""A budget, since each one's coordinate gets a line of its own."""
 _SCALE_DRAWS, _SCALE_ELEMENTS = 200, 1e7
 """So many draws give each sd to 5%, which changes an estimated error by as little."""
 _BULK = (0.01, 0.99)
+"""Quantiles at which a derived quantity is cut off, so that one extreme draw does not decide its sd."""
+_ROUNDING, _LEAST_SD = 1e-13, 1e-150
+"""A relative error of some hundreds of ulps, and an sd whose square is still a normal float."""
+_SMOOTH_SHARE = 0.5
+"""A quantity with fewer distinct values among its draws is a step function. A smooth one has no ties."""
 
 
 def watched(outputs: Outputs, owners: Array, transport: Transport, rng: np.random.Generator) -> Quantities:
@@ -30,7 +36,7 @@ def watched(outputs: Outputs, owners: Array, transport: Transport, rng: np.rando
     points = transport.given(conditions)(np.vstack([noise, half])).points
     values = outputs(points)
     # A step function is bounded, and so as accurate as the bulk of its arguments.
-    is_smooth = (np.diff(np.sort(values[-_PAIRS:], axis=0), axis=0) > 0).mean(axis=0) > 0.5
+    is_smooth = (np.diff(np.sort(values[-_PAIRS:], axis=0), axis=0) > 0).mean(axis=0) > _SMOOTH_SHARE
     curvature = np.where(is_smooth & np.isfinite(values).all(axis=0), _curvature(values[: len(noise)]), -1)
     ranked = np.argsort(-curvature)[: min(_MOST_CURVED, np.count_nonzero(curvature >= 0))]
     chosen = np.union1d(ranked, _spread(np.flatnonzero(curvature >= 0), outputs.owners))
@@ -90,4 +96,4 @@ def scale_of(quantities: Quantities, transport: Transport, rng: np.random.Genera
 
 def varies(mean: Array, sd: Array) -> Array:
     """Whether by more than rounding error."""
-    return sd > 1e-13 * np.abs(mean) + 1e-150
+    return sd > _ROUNDING * np.abs(mean) + _LEAST_SD

@@ -19,7 +19,7 @@ from pymc_laplace.checks.quantities import Scale
 from pymc_laplace.contracts.approximation import Transport, log_normal
 from pymc_laplace.contracts.candidate import Candidate, Quantities
 from pymc_laplace.contracts.target import GRADIENT_COST, Target
-from pymc_laplace.support.arrays import Array, blocks
+from pymc_laplace.support.arrays import HUGE, Array, blocks
 
 FEWEST_PAIRS = 8
 """With fewer, the standard errors are themselves too noisy to rest a verdict on."""
@@ -34,12 +34,17 @@ _LONGEST_MOVE = 2.0
 _WIDEST_RATIO = 10.0
 """A log ratio further out means failure already, and would only blur the estimate."""
 _FALSE_ALARM = 0.05
+"""The conventional level, shared among all quantities as Bonferroni's rule has it."""
 _FARTHEST, _LEAST_VARIANCE = 1e6, 1e-12
 """Bounds on a score and on a variance that keep their powers and ratios within single precision."""
-_BATCH_ELEMENTS, _BLOCK_ELEMENTS = 2**19, 2**17
-"""A batch of draws takes a dozen arrays of 8 MB, and a block of quantities stays in cache."""
+_BATCH_ELEMENTS, _CACHE_ELEMENTS = 2**19, 2**17
+"""A batch of pairs takes a dozen arrays of 8 MB, and a block of quantities stays in cache."""
 _ROUGHEST = 16
 """Correlations are checked between so many quantities and all others. An error is bounded by their roughness."""
+_FEWEST_AFFORDED = 4 * FEWEST_PAIRS
+"""Even the largest model may halve the standard errors of its first probe."""
+_CORRELATION_SE = 1.5
+"""About √2, by which the two terms of a covariance's change are noisier if they move together."""
 
 
 class Probe(NamedTuple):
@@ -59,7 +64,7 @@ class Probe(NamedTuple):
 
     @property
     def is_possible(self) -> Array:
-        return np.isfinite(self.log_ratios) & (np.abs(self.residuals) < 1e100).all(axis=1)
+        return np.isfinite(self.log_ratios) & (np.abs(self.residuals) < HUGE).all(axis=1)
 
     @property
     def is_valid(self) -> bool:
@@ -93,7 +98,7 @@ def fresh_probe(target: Target, transport: Transport, rng: np.random.Generator, 
 
 def affordable_pairs(target: Target) -> int:
     by_work = np.clip(_MOST_WORK / (2 * GRADIENT_COST * target.cost), _ASSURED_PAIRS, _MOST_PAIRS)
-    return int(max(min(by_work, _MOST_ELEMENTS / target.size), 4 * FEWEST_PAIRS))
+    return int(max(min(by_work, _MOST_ELEMENTS / target.size), _FEWEST_AFFORDED))
 
 
 def antithetic(pairs: int, size: int, rng: np.random.Generator) -> Array:
@@ -131,7 +136,7 @@ class Moves(NamedTuple):
     def errors(self) -> Errors:
         log_weights = np.clip(self.log_ratios - np.median(self.log_ratios), -_WIDEST_RATIO, _WIDEST_RATIO)
         scores, rest, parts = np.empty_like(self.scores), np.empty_like(self.changes), []
-        for block in blocks(scores.shape[1], max(1, _BLOCK_ELEMENTS // len(scores))):
+        for block in blocks(scores.shape[1], max(1, _CACHE_ELEMENTS // len(scores))):
             fitted = Regression(self.scores[:, block], self.changes[:, block])
             scores[:, block], rest[:, block] = fitted.scores, fitted.rest
             parts.append(fitted.errors(log_weights.astype(np.float32), scores.shape[1]))
@@ -183,7 +188,7 @@ def correlation_error(scores: Array, moves: Array) -> Error:
     change = (moves[:, own].T @ scores + scores[:, own].T @ moves) / count
     noise = np.sqrt((spread[own, None] + spread) / count)
     # There are so many pairs that the largest estimate is mostly noise, whose expected maximum is taken off.
-    return Error(np.abs(change) - noise * np.sqrt(2 * np.log(change.size)), 1.5 * noise)
+    return Error(np.abs(change) - noise * np.sqrt(2 * np.log(change.size)), _CORRELATION_SE * noise)
 
 
 def _se(terms: Array) -> Array:
@@ -196,13 +201,15 @@ def settled_errors(
     candidate: Candidate[Transport], found: Probe, scale: Scale, rng: np.random.Generator
 ) -> Errors | None:
     """The probe is doubled while the verdict is open and the budget lasts. None if a draw is impossible."""
-    target, transport, probes, parts = candidate.target, candidate.approximation, iter([found]), list[Moves]()
+    target, transport = candidate.target, candidate.approximation
+    probes, parts = iter([found]), list[Moves]()
     while True:
         for probe in probes:
             if not probe.is_valid:
                 return None
             parts.append(Moves.of(transport, probe, candidate.quantities, scale))
-        parts = [moves := Moves(*map(np.concatenate, zip(*parts, strict=True)))]
+        moves = Moves(*map(np.concatenate, zip(*parts, strict=True)))
+        parts = [moves]
         errors = moves.errors()
         is_at_limit = errors.share(-MARGIN) > 1 / _AT_LIMIT and errors.share(MARGIN) < _AT_LIMIT
         if not errors.is_open or is_at_limit or 2 * moves.pairs > affordable_pairs(target):

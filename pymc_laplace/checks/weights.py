@@ -4,7 +4,7 @@ import numpy as np
 
 from pymc_laplace.checks.promise import TAIL_SCORE, Error, Errors
 from pymc_laplace.checks.quantities import varies
-from pymc_laplace.support.arrays import Array
+from pymc_laplace.support.arrays import HUGE, Array
 
 _TAIL_DENSITY = 0.103
 """The standard normal density at the 95% quantile, by which an error of probability becomes one of a quantile."""
@@ -12,7 +12,7 @@ _TAIL_DENSITY = 0.103
 
 def standardised(values: Array, weights: Array) -> Array:
     """Standard scores under the weights, without the constant columns."""
-    values = np.clip(np.nan_to_num(values), -1e100, 1e100)
+    values = np.clip(np.nan_to_num(values), -HUGE, HUGE)
     mean = weights @ values
     centred = values - mean
     sd = np.sqrt(weights @ centred**2)

@@ -8,11 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_laplace.support.arrays import Array, blocks
+from pymc_laplace.support.arrays import BLOCK_ELEMENTS, Array, blocks
 
 LOG_2PI = float(np.log(2 * np.pi))
-_BLOCK_ELEMENTS = 2**21
-"""Draws are made in blocks of 16 MB, so that temporary arrays do not multiply the memory of the result."""
 
 
 @dataclass(frozen=True)
@@ -94,7 +92,7 @@ class Transport(Approximation):
     def sample(self, count: int, rng: np.random.Generator) -> Sample:
         conditions = self.conditions(count, rng)
         points, logq = np.empty((count, self.size)), self.condition_logq(conditions)
-        for block in blocks(count, max(1, _BLOCK_ELEMENTS // self.size)):
+        for block in blocks(count, max(1, BLOCK_ELEMENTS // self.size)):
             noise = rng.standard_normal((block.stop - block.start, self.width))
             image = self.given(conditions[block])(noise)
             points[block] = image.points

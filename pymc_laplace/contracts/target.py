@@ -10,6 +10,8 @@ from pymc_laplace.support.arrays import Array
 
 GRADIENT_COST = 3
 """A gradient costs about this many log densities: one pass forwards, and two products for each step back."""
+DRAW_COST = 40
+"""A rough allowance, in a target's units of cost, for drawing and mapping one coordinate."""
 
 
 class Integrand(Protocol):

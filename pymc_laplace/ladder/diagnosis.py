@@ -11,7 +11,8 @@ from pymc_laplace.density.density import Density
 from pymc_laplace.density.labels import user_labels
 from pymc_laplace.density.space import Space
 from pymc_laplace.errors import LaplaceError, quoted
-from pymc_laplace.methods.gaussian.newton import FAR, Climb, Ending, climb
+from pymc_laplace.methods.gaussian.ending import BLAME_SHARE, FAR, SAME_HEIGHT
+from pymc_laplace.methods.gaussian.newton import TRIAL_STEPS, Climb, Ending, climb
 from pymc_laplace.support import differences
 from pymc_laplace.support.arrays import Array
 
@@ -26,6 +27,15 @@ _HUGE_LOG = 25.0
 _MOST_UNCONFINED = 200
 """More flat priors than this are a field that a Potential confines, and walking each would cost more than the fit."""
 _UNITLESS = ("log", "logodds", "interval", "simplex", "ordered", "cholesky-cov-packed", "cholesky_corr", "chain")
+"""The transforms whose coordinates are, or may be, logarithms or logits."""
+_ENDLESS_WIDTH = 1e4
+"""In conditional sds. A direction this wide has 1e-8 of the curvature, and counts as flat."""
+_STAYED_AWAY = 0.25
+"""The share of its offset that a search must keep. One that returns to the same mode keeps none."""
+_OPEN_FALL = 0.5
+"""Over `_LOG_DISTANCES`, a smaller fall means a tail heavier than x^-1.05, which counts as improper."""
+_PART_WAY = np.array([0.4, 0.6])
+"""Two shares of the way back from a huge value. Any two well clear of both ends would do."""
 
 
 def named(bound: BoundModel, coordinates: Array) -> str:
@@ -67,7 +77,7 @@ def confirmed(bound: BoundModel, end: Climb, start: Array) -> Climb:
         return end
     unitless = bound.space.coordinates(v for v in bound.space.variables if v.transform_name in _UNITLESS)
     ran_off = unitless[(np.abs(end.point - start)[unitless] > FAR) & (end.direction[unitless] != 0)]
-    ran_off = ran_off[np.abs(end.direction[ran_off]) > 0.02 * np.abs(end.direction[unitless]).max(initial=1)]
+    ran_off = ran_off[np.abs(end.direction[ran_off]) > BLAME_SHARE * np.abs(end.direction[unitless]).max(initial=1)]
     return replace(end, involved=ran_off) if len(ran_off) else replace(end, ending=Ending.STUCK)
 
 
@@ -81,11 +91,11 @@ def running_off(bound: BoundModel, coordinates: Array) -> LaplaceError:
 def _is_ridge(target: Smooth, end: Climb) -> bool:
     """Whether a search from further along the flat direction ends as high, somewhere else."""
     width = differences.widths(target.logp, end.point, end.direction[None])[0]
-    if width > 1e4:
+    if width > _ENDLESS_WIDTH:
         return True
     offset = width * end.direction
-    other = climb(target, end.point + offset, most_steps=50)
-    return other.logp > end.logp - 1e-6 and (other.point - end.point) @ offset > 0.25 * offset @ offset
+    other = climb(target, end.point + offset, most_steps=TRIAL_STEPS)
+    return other.logp > end.logp - SAME_HEIGHT and (other.point - end.point) @ offset > _STAYED_AWAY * offset @ offset
 
 
 def refuse_open_tails(bound: BoundModel, logp: Callable[[Array], Array], point: Array, sd: Array, index: Array) -> None:
@@ -113,19 +123,21 @@ def _never_fall(logp: Callable[[Array], Array], point: Array, steps: Array, floo
         latest = np.full(len(steps), np.nan)
         latest[is_going] = logp(point + distance * steps[is_going])
         is_open |= np.isneginf(latest) & (np.abs(heights[0] - heights[1]) < _LEVEL) & ~has_wall
-        heights, is_going = np.array([heights[1], latest]), latest + np.log(distance) > floor
+        heights = np.array([heights[1], latest])
+        is_going = latest + np.log(distance) > floor
     return is_open | (is_going & (heights[1] + np.log(_DISTANCES[1] / _DISTANCES[0]) > heights[0] - _LEVEL))
 
 
 def _is_open_upwards(logp: Callable[[Array], Array], point: Array, axis: int | np.integer, floor: float) -> bool:
     """On a log scale, where the Jacobian makes equal steps intervals of growing length."""
     near, far = logp(point + np.outer(_LOG_DISTANCES, np.arange(len(point)) == axis))
-    return bool(far > near - 0.5 and near > floor) or (point[axis] > _HUGE_LOG and _is_level_below(logp, point, axis))
+    is_level = bool(far > near - _OPEN_FALL and near > floor)
+    return is_level or (point[axis] > _HUGE_LOG and _is_level_below(logp, point, axis))
 
 
 def _is_level_below(logp: Callable[[Array], Array], point: Array, axis: int | np.integer) -> bool:
     """Whether only the Jacobian changes on the way up to a huge value, so that rounding alone made it a mode."""
-    offsets = np.array([0.4, 0.6]) * point[axis]
+    offsets = _PART_WAY * point[axis]
     values = logp(point - np.outer(offsets, np.arange(len(point)) == axis)) + offsets
     return bool(abs(values[0] - values[1]) < _LEVEL)
 

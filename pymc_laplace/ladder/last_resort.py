@@ -15,8 +15,9 @@ from pymc_laplace.support import progress
 from pymc_laplace.support.arrays import Array
 
 _GUIDING_DRAWS = 4_000
+"""They give each scale to about 1%, and resolve the principal axes of up to 500 parameters."""
 _TOO_ROUGH_TO_GUIDE = 3.0
-"""With residuals of this variance, a Gaussian's scales are off by a factor of two or more."""
+"""With residuals of this variance, the second-order estimate of an sd is twice the Gaussian's."""
 
 
 def by_nuts(problem: Problem) -> tuple[Fit, Origin]:
@@ -31,10 +32,8 @@ def by_nuts(problem: Problem) -> tuple[Fit, Origin]:
     elif len(found.shares) * found.copies > 1:
         estimate, reason = Estimate(), "NUTS does not weigh separate modes"
     else:
-        estimate, reason = (
-            bridged_to_gaussian(found.target, fit.draws, check.ess, rng),
-            "bridge sampling needs more draws",
-        )
+        estimate = bridged_to_gaussian(found.target, fit.draws, check.ess, rng)
+        reason = "bridge sampling needs more draws"
     notes = {"evidence_note": f"The evidence was not estimated: {reason}."} if np.isnan(estimate.value) else {}
     draws = columns(fit.draws, problem.request.wanted)
     return replace(fit, draws=draws, check=check, log_normalizer=estimate, notes=notes), problem.surveyed("nuts", "")

@@ -31,8 +31,11 @@ _HOPELESS_AT_START, _HOPELESS_AT_PEAK = 20.0, 2.5
 _COLLAPSED = 28.0
 """A log scale that fell by this much has lost twelve digits."""
 _PRIOR_DRAWS, _MOST_FROM_SCAN = 200, 4
+"""So many span about 99% of each prior. The second is a budget, since each start costs a factorisation."""
 _CURVED_RIDGE = 0.15
 """The variance of a latent ridge that would cost an sd its limit."""
+_SPREAD_DRAWS = 100
+"""They give the sd of normal log weights to 7%."""
 
 
 class Integrated(NamedTuple):
@@ -56,7 +59,8 @@ def integrate_out(
     progress.stage("Finding the hyperparameters' mode")
     if isinstance(model := _split(bound, latent), Refusal):
         return model
-    marginal, hyper = Marginal.of(model, start[model.latent_index]), model.chart.from_model(start[model.hyper_index])
+    marginal = Marginal.of(model, start[model.latent_index])
+    hyper = model.chart.from_model(start[model.hyper_index])
     if not at_any_price and _weight_spread(marginal, hyper, marginal.start, rng) > _HOPELESS_AT_START:
         return Refusal("the latent block is far from Gaussian")
     if isinstance(first := _first_peak(bound, model, marginal, hyper), Refusal):
@@ -77,7 +81,8 @@ def _around_peaks(
     peaks = all_peaks(first, starts, drawn)
     best = max(peaks, key=lambda peak: peak.top.logp)
     end = best.marginal.latent_mode(model.given(best.centre), best.top.mean)
-    centre, ridges = whole(model, best.centre, end.point if end else best.top.mean), list[Ridge]()
+    centre = whole(model, best.centre, end.point if end else best.top.mean)
+    ridges: list[Ridge] = []
     if end and end.is_maximum and not model.is_log_concave:
         if isinstance(found := _latent_ridges(bound, density, model, Mode(end, at_mode(end)), centre, rng), Refusal):
             return found
@@ -114,7 +119,7 @@ def _weight_spread(marginal: Marginal, hyper: Array, start: Array, rng: np.rando
     end = marginal.latent_mode(conditional, start)
     if not (end and end.is_maximum):
         return 0.0
-    points, logq = at_mode(end).sample(100, rng)
+    points, logq = at_mode(end).sample(_SPREAD_DRAWS, rng)
     return float(np.nan_to_num(np.std(Exact(conditional).logp(points) - logq), nan=np.inf))
 
 
@@ -144,9 +149,9 @@ def _scan_hyperparameters(density: Density, model: SplitModel, peak: Peak, prior
 
     def gain(axis: int, slopes: Array) -> Array:
         factor = peak.top.precision.factor()
-        return (
-            (factor.whiten(np.nan_to_num(slopes[:, model.latent_index])) ** 2).sum(axis=1) / 2 if factor else 0 * sd[0]
-        )
+        if factor is None:
+            return np.zeros(len(slopes))
+        return (factor.whiten(np.nan_to_num(slopes[:, model.latent_index])) ** 2).sum(axis=1) / 2
 
     return scan(density, point, sd, model.hyper_index[model.chart.is_plain], prior, gain)
 

@@ -17,9 +17,16 @@ from pymc_laplace.methods.importance.adaptation import MOST_DIMENSIONS, adaptive
 from pymc_laplace.methods.importance.mixture import Mixture
 from pymc_laplace.support.arrays import Array
 
-_EFFECTIVE_DRAWS = 8_000
+_EFFECTIVE_DRAWS, _FEWEST_EFFECTIVE_DRAWS = 8_000, 100
+"""Those aimed for and those needed, which bound the log mass's se by about 0.01 and 0.1."""
 _MOST_INTEGRATED = 20
 """A hand-written prior on more parameters than this is taken to be normalised."""
+_SIGNIFICANT = 3
+"""A log mass within so many standard errors of zero does not show that a prior is unnormalised."""
+_LARGEST_SE, _LARGEST_ORDERED_SE = 0.5, 0.02
+"""Beyond the first, the integral may not exist. The second leaves room within the evidence's limit of 0.05."""
+_FEW_DIMENSIONS = 4
+"""In so few, adaptation finds the mass without recentring first."""
 
 
 def log_prior_mass(bound: BoundModel, start: Array) -> tuple[Estimate, str]:
@@ -31,10 +38,10 @@ def log_prior_mass(bound: BoundModel, start: Array) -> tuple[Estimate, str]:
     if unknown:
         prior = bound.prior_of(unknown)
         estimate = _integral(prior, start[bound.space.coordinates(prior.space.variables)])
-        is_taken_on_trust = prior.size > _MOST_INTEGRATED or abs(estimate.value) < 3 * estimate.se
+        is_taken_on_trust = prior.size > _MOST_INTEGRATED or abs(estimate.value) < _SIGNIFICANT * estimate.se
         if not (all(map(is_written_by_hand, unknown)) and is_taken_on_trust):
             known, parts = {v: mass for v, mass in known.items() if v not in prior.space.variables}, [estimate]
-        if parts and not estimate.se < 0.5:
+        if parts and not estimate.se < _LARGEST_SE:
             names = quoted([variable.name for variable in unknown])
             return Estimate(), f"The total mass of the prior of {names} could not be estimated. It may be improper."
     parts += filter(None, known.values())
@@ -45,9 +52,10 @@ def _own_mass(bound: BoundModel, variable: Variable) -> Estimate | None:
     if (exact := log_mass(bound, variable)) is not None:
         return Estimate(exact, 0.0)
     chances = ordered_mass(bound, variable, np.random.default_rng(0))
-    if chances is None or not (se := chances.std(ddof=1) / chances.mean() / np.sqrt(len(chances))) < 0.02:
+    if chances is None:
         return None
-    return Estimate(float(np.log(chances.mean())), float(se))
+    se = chances.std(ddof=1) / chances.mean() / np.sqrt(len(chances))
+    return Estimate(float(np.log(chances.mean())), float(se)) if se < _LARGEST_ORDERED_SE else None
 
 
 def _integral(density: Target, start: Array) -> Estimate:
@@ -55,7 +63,7 @@ def _integral(density: Target, start: Array) -> Estimate:
     gaussian = at_mode(end) if end.is_maximum else rough_gaussian(density, end)
     if gaussian is None or density.size > MOST_DIMENSIONS:
         return Estimate()
-    if density.size > 4:
+    if density.size > _FEW_DIMENSIONS:
         gaussian = recentred(density, first_trial(density, gaussian, rng), rng)
     weights = adaptive_sample(density, Mixture.of([gaussian], [1.0], []), _EFFECTIVE_DRAWS, rng).sample.weights
-    return weights.log_mean if weights.ess > 100 else Estimate()
+    return weights.log_mean if weights.ess > _FEWEST_EFFECTIVE_DRAWS else Estimate()

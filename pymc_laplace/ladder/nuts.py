@@ -15,6 +15,11 @@ from pymc_laplace.support.arrays import Array
 from pymc_laplace.support.interrupts import sample_to_the_end
 
 _MOST_DIRECTIONS, _WORTH_MAPPING = 40, 3.0
+"""A budget, since each adds to every gradient's cost; and the factor on a variance that is worth one."""
+_DRAWS_PER_DIMENSION = 8
+"""With so many, noise moves a principal sd by at most about 1/√8, so the narrow axes show too."""
+_LEAST_SD = 1e-6
+"""It keeps the map invertible."""
 
 
 @dataclass(frozen=True)
@@ -44,14 +49,15 @@ class Whitening:
 def _strong_directions(standard: Array) -> tuple[Array, Array]:
     """The principal axes of standardised draws whose sds differ from 1 by more than noise, and those sds less 1."""
     count, size = standard.shape
-    is_resolved = count >= 8 * size
+    is_resolved = count >= _DRAWS_PER_DIMENSION * size
     if is_resolved:
         _, sds, directions = np.linalg.svd(standard, full_matrices=False)
     else:  # only the widest axes stand out, and a sketch finds those
         basis = np.linalg.qr(standard.T @ (standard @ standard[:_MOST_DIRECTIONS].T))[0]
         _, sds, rotation = np.linalg.svd(standard @ basis, full_matrices=False)
         directions = rotation @ basis.T
-    sds, noise = np.maximum(sds / np.sqrt(count), 1e-6), 1 + np.sqrt(size / count)
+    sds = np.maximum(sds / np.sqrt(count), _LEAST_SD)
+    noise = 1 + np.sqrt(size / count)
     excess = np.maximum(sds / noise, is_resolved / (sds * noise))
     chosen = np.argsort(-excess)[: min(_MOST_DIRECTIONS, np.count_nonzero(excess**2 > _WORTH_MAPPING))]
     return directions[chosen], sds[chosen] - 1

@@ -26,6 +26,8 @@ from pymc_laplace.support.arrays import Array
 from pymc_laplace.support.memory import require_draws
 
 logger = logging.getLogger("pymc_laplace")
+MOST_LOGP_WORK = 1e8
+"""A budget: `lp` and `logq` are left out when draws × observations exceeds this."""
 
 
 @dataclass(frozen=True)
@@ -137,7 +139,3 @@ def request_for(bound: BoundModel, options: Options, wanted: Array, rng: np.rand
     count = options.draws * options.chains
     keeps_failures = options.method not in ("auto", "nuts") or options.fallback == "warn"
     return Request(count, wanted, count * bound.row_count <= MOST_LOGP_WORK, rng, keeps_failures)
-
-
-MOST_LOGP_WORK = 1e8
-"""`lp` and `logq` are left out when draws × observations exceeds this."""

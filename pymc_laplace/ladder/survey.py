@@ -15,7 +15,7 @@ from pymc_laplace.density.rounding import Rounding
 from pymc_laplace.density.space import Function
 from pymc_laplace.ladder import diagnosis
 from pymc_laplace.methods.gaussian.laplace import Gaussian, at_mode, rough_gaussian
-from pymc_laplace.methods.gaussian.newton import Climb, Ending, climb
+from pymc_laplace.methods.gaussian.newton import TRIAL_STEPS, Climb, Ending, climb
 from pymc_laplace.methods.modes.label_switching import Ordering, find_ordering
 from pymc_laplace.methods.modes.mirrors import without_mirror_images
 from pymc_laplace.methods.modes.ridges import Ridge, heavy_ridges, tail_regions
@@ -26,10 +26,11 @@ from pymc_laplace.support.arrays import Array
 _RESTARTS, _MOST_RESTARTED = 4, 100
 """A failed first search is tried again from so many prior draws, unless there are more parameters than this."""
 _CHEAP = 1e6
-"""The cost of a density on which even `method="gaussian"` looks for other modes."""
+"""A budget: up to this cost of a density, a millisecond, even `method="gaussian"` looks for other modes."""
 _FAR_IN_SDS, _FAR_IN_UNITS, _WEIGHTLESS = 8.0, 10.0, 60.0
 """Rounding is looked for only this far from the mode, and only at points that are not this far below it."""
 _MOST_ROUNDING = 0.3
+"""An error in the log density that would change a point's weight by a third."""
 
 
 @dataclass(frozen=True)
@@ -145,7 +146,7 @@ def _first_peak(bound: BoundModel, density: Density, start: Array, rng: np.rando
     drawn = bound.prior_points(_RESTARTS, rng)
     others = np.where(np.isfinite(drawn), drawn, start + rng.uniform(-1, 1, drawn.shape))
     for other in others[np.isfinite(density.logp(others))]:
-        end = climb(density, other, most_steps=50)
+        end = climb(density, other, most_steps=TRIAL_STEPS)
         if end.is_maximum and (first.ending is Ending.RISING or end.logp > first.logp):
             return end
     return first

@@ -10,8 +10,12 @@ type Shape = tuple[int, ...]
 
 TINY = 1e-300
 """Added to a divisor or to a logarithm's argument that may be zero. It changes no other float."""
+HUGE = 1e100
+"""Values are clipped to this, or invalid beyond it, so that sums of their squares stay finite."""
 LARGEST_EXPONENT = 300.0
 """The exponential of this can still be squared."""
+BLOCK_ELEMENTS = 2**21
+"""Batches of points are cut into blocks of 16 MB, so that temporary arrays stay small."""
 SAMPLE_DIMS = ("chain", "draw")
 
 

@@ -17,6 +17,7 @@ from pymc_laplace.linalg.dense import DenseFactor, cholesky
 from pymc_laplace.methods.gaussian.laplace import Gaussian
 
 _MOST_STEPS = 8
+"""A budget. Near a Gaussian, each step removes most of the error."""
 _RESOLVED, _MEAN_NOISE = 0.02, 0.01
 """Errors of a mean or an sd that are small enough to leave, and the noise of an estimate that can resolve them."""
 _SMALL_SHIFT, _SMOOTH = 0.1, 1e-3
@@ -27,6 +28,10 @@ _TOO_ROUGH = 0.15
 """With residuals of this variance, the second order alone exceeds the limit on an sd, for any Gaussian."""
 _RESCALING = (0.3, 10.0)
 """The most that one step may change the precision in any direction, since its estimate is noisy."""
+_STALLED = 0.8
+"""A step that leaves this share of the sds' error has met its noise. Any value clearly below 1 would do."""
+_WORTH_REDRAWING = 1.5
+"""A smaller factor on the draws would cut the noise by under a fifth."""
 
 
 class Trial(NamedTuple):
@@ -72,7 +77,7 @@ def recentred(target: Target, trial: Trial, rng: np.random.Generator) -> Gaussia
         trial = Trial.of(gaussian, stein.typical_probe(target, gaussian, noise))
         if not _is_no_worse(trial.probe, previous.probe):
             return previous.gaussian
-        has_stalled = keeps_draws and trial.stretch > 0.8 * previous.stretch
+        has_stalled = keeps_draws and trial.stretch > _STALLED * previous.stretch
         is_resolved = trial.shift < _RESOLVED and (trial.stretch < _RESOLVED or has_stalled)
         if is_resolved and _has_enough_draws(target, trial):
             return _step(target, trial)
@@ -87,7 +92,7 @@ def _is_no_worse(probe: stein.Probe, previous: stein.Probe) -> bool:
 
 
 def _has_enough_draws(target: Target, trial: Trial) -> bool:
-    return _pairs_for(target, trial) < 1.5 * trial.probe.pairs
+    return _pairs_for(target, trial) < _WORTH_REDRAWING * trial.probe.pairs
 
 
 def _pairs_for(target: Target, trial: Trial) -> int:

@@ -17,7 +17,7 @@ from pymc_laplace.contracts.candidate import Candidate
 from pymc_laplace.contracts.target import Target
 from pymc_laplace.methods.corrected.splines import Splines
 from pymc_laplace.support import progress
-from pymc_laplace.support.arrays import Array, blocks
+from pymc_laplace.support.arrays import TINY, Array, blocks
 
 _SCORES = np.linspace(-4.25, 4.25, 69)
 """They reach the quantile 1e-5, and are dense enough for the step from a peak to a plateau."""
@@ -34,6 +34,8 @@ _CENTRING_PAIRS, _CENTRING_STEPS, _CENTRED = 128, 3, 0.05
 _LONGEST_SHIFT = 1.0
 """A longer step shows a target so far from the approximation that Newton's method would diverge."""
 NOTHING_TO_RESHAPE = Refusal("")
+_FEWEST_BATCHES = 4
+"""A budget of lines that even a dear target gets."""
 
 
 class Reshaped(Composed):
@@ -62,7 +64,7 @@ def reshaped(candidate: Candidate[Transport], rng: np.random.Generator) -> Trans
     progress.stage("Following the marginals")
     target, base = candidate.target, candidate.approximation
     surveyor = Surveyor(target, base, candidate.quantities, scale_of(candidate.quantities, base, rng), rng)
-    most = int(np.clip(_LINE_WORK / (_POINTS_PER_LINE * target.cost), 4 * surveyor.batch, _MOST_LINES))
+    most = int(np.clip(_LINE_WORK / (_POINTS_PER_LINE * target.cost), _FEWEST_BATCHES * surveyor.batch, _MOST_LINES))
     lines = _misshapen_lines(surveyor, base.width, most)
     if lines is None:
         return Refusal(f"more than {most} marginals have another shape")
@@ -109,7 +111,7 @@ def _quantiles(line: Line) -> tuple[Array, Array]:
     """F⁻¹(Φ(z)) at `_SCORES`, and its slope."""
     edges, masses = line.cells(_SUBSTEPS)
     values = np.interp(special.ndtr(_SCORES), np.append(0, np.cumsum(masses)), edges)
-    log_density = np.interp(values, (edges[1:] + edges[:-1]) / 2, np.log(masses / np.diff(edges) + 1e-300))
+    log_density = np.interp(values, (edges[1:] + edges[:-1]) / 2, np.log(masses / np.diff(edges) + TINY))
     return values, np.exp(log_normal(_SCORES[:, None]) - log_density)
 
 

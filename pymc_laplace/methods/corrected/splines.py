@@ -26,7 +26,8 @@ class Splines:
         inside = np.clip(np.nan_to_num(scores), self._scores[0], self._scores[-1])
         position = (inside - self._scores[0]) / self._step
         knot = np.minimum(position.astype(int), len(self._scores) - 2)
-        (start, mean, left, right), done = self._pieces(knot), position - knot
+        start, mean, left, right = self._pieces(knot)
+        done = position - knot
         both, excess = done * (1 - done), left + right - 2 * mean
         below, above = mean + excess * both, right * done**2 + 2 * mean * both + left * (1 - done) ** 2
         slopes = above * (mean / below) ** 2

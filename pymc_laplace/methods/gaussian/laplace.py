@@ -17,6 +17,8 @@ from pymc_laplace.support.arrays import Array
 
 MOST_DENSE = 2_000
 """A dense matrix of this order takes 32 MB, and about a second to diagonalise."""
+_LEAST_WIDTH, _LEAST_RELATIVE_WIDTH = 1e-140, 1e-7
+"""Below the first, a precision nears overflow. Below the second, its condition number passes 1e14."""
 
 
 class Gaussian(Transport):
@@ -54,7 +56,7 @@ def rough_gaussian(target: Smooth, end: Climb) -> Gaussian | None:
     if size > MOST_DENSE:
         return None
     scale = differences.widths(target.logp, end.point, np.eye(size))
-    if not (np.isfinite(scale) & (scale > 1e-140)).all():
+    if not (np.isfinite(scale) & (scale > _LEAST_WIDTH)).all():
         return None
     scaled = np.nan_to_num(end.precision.dense(), posinf=0, neginf=0) * scale * scale[:, None]
     if np.isneginf(target.logp((end.point + end.direction)[None])[0]):  # the slope is normal to the wall
@@ -62,5 +64,7 @@ def rough_gaussian(target: Smooth, end: Climb) -> Gaussian | None:
         scaled += PINNING * np.outer(normal, normal)
     directions = np.linalg.eigh(scaled)[1].T
     width = differences.widths(target.logp, end.point, directions * scale)
-    factor = cholesky((directions.T / width**2) @ directions / scale / scale[:, None]) if (width > 1e-7).all() else None
+    if not (width > _LEAST_RELATIVE_WIDTH).all():
+        return None
+    factor = cholesky((directions.T / width**2) @ directions / scale / scale[:, None])
     return Gaussian(end.point, factor) if factor else None

@@ -23,7 +23,8 @@ def sliding_steps(
     logp: Callable[[Array], Array], point: Array, slope: Array, blocked: Array, precision: Precision
 ) -> Iterator[tuple[Array, Array]]:
     """Starts and steps: first with all coordinates held that run into a wall, then along a single oblique wall."""
-    inside, diagonal = point - _CLEARANCE * blocked, np.abs(precision.diagonal()) + TINY
+    inside = point - _CLEARANCE * blocked
+    diagonal = np.abs(precision.diagonal()) + TINY
     reach = np.maximum(np.abs(blocked), np.sqrt(abs(slope @ blocked) / diagonal))
     offsets = np.vstack([np.diag(reach), -np.diag(reach)])
     offsets = offsets[~np.isfinite(logp(inside + offsets))]

@@ -16,14 +16,16 @@ from pymc_laplace.contracts.target import Integrand
 from pymc_laplace.methods.importance.mixture import Mixture
 from pymc_laplace.methods.importance.weighting import Weighted, enlarged, fit_of, shortfall_for, weigh
 from pymc_laplace.support import progress
-from pymc_laplace.support.arrays import Array
+from pymc_laplace.support.arrays import TINY, Array
 
 MOST_DIMENSIONS = 300
 """Fitting a component's scale matrix takes several draws for each of its entries."""
 _WORK, _FEWEST_POINTS, _MOST_POINTS = 8e8, 30_000, 400_000
 """A fraction of the evaluations that NUTS would need."""
-_FIRST_POINTS, _GROWTH, _MOST_ROUNDS, _PATIENCE = 1_500, 1.3, 14, 3
+_FIRST_POINTS, _POINTS_PER_ENTRY, _GROWTH = 1_500, 3, 1.3
+"""A first round's draws, or so many for each entry of a scale matrix. Later rounds grow, to see further out."""
 _MOST_COMPONENTS, _FEWEST_FITTED = 12, 4_000
+"""Budgets, since a fit costs their product: of components, and of the resampled points in few dimensions."""
 _GOOD_EFFICIENCY = 0.55
 """From here, another round costs more draws than it could save."""
 _PROGRESS, _SETBACK = 1.1, 0.8
@@ -32,6 +34,22 @@ _FEW_DIMENSIONS = 12
 """In so few, adaptation can recover from weights that have collapsed."""
 _MOST_INFLATION = 2.0
 """How many times as noisy one quantity may be as the effective number of draws suggests."""
+_MOST_ROUNDS, _PATIENCE = 14, 3
+"""Budgets: of rounds, and of those in a row without progress. As many of the latest are pooled."""
+_FEWEST_FIRST_ROUNDS, _FEWEST_LATER_ROUNDS = 8, 10
+"""A round is so small that the budget holds this many, which leaves several for adaptation's half of it."""
+_MODERATE_DIMENSIONS, _SPARE_DRAWS = 48, 40
+"""Up to this size, collapsed weights get one refit. A component needs so many effective draws beyond its numbers."""
+_TEMPERED_PART, _TEMPERED_DRAWS, _TEMPERED_PER_DIMENSION = 10, 30, 10
+"""Tempering aims at effective draws for a rough fit, but at no more than a tenth of all."""
+_TEMPERING, _MOST_TEMPERINGS = 0.7, 12
+"""The power is lowered in such steps, to 0.014 at last."""
+_POINT_COST, _COORDINATE_COST = 300, 100
+"""Rough allowances for a mixture's own work on each draw, and on each of its coordinates."""
+_LEAST_PER_WANTED = 3
+"""Whatever the budget, so many proposals are allowed for each effective draw that is wanted."""
+_HOPELESS_ESS = FEWEST_EFFECTIVE / 3
+"""A sample this far short of passing is not worth a second proposal."""
 
 
 class Adapted(NamedTuple):
@@ -43,7 +61,8 @@ class Adapted(NamedTuple):
 
 
 def adapt(target: Integrand, proposal: Mixture, rng: np.random.Generator, budget: int) -> Adapted:
-    left, count = budget, min(max(_FIRST_POINTS, 3 * target.size**2), budget // 8)
+    left = budget
+    count = min(max(_FIRST_POINTS, _POINTS_PER_ENTRY * target.size**2), budget // _FEWEST_FIRST_ROUNDS)
     samples = [weigh(target, proposal, count, rng)]
     best, best_sample, stale = proposal, samples[0], 0
     while _score(best_sample) < _GOOD_EFFICIENCY and stale < _PATIENCE and left > budget / 2:
@@ -53,7 +72,7 @@ def adapt(target: Integrand, proposal: Mixture, rng: np.random.Generator, budget
         wanted = _component_count(proposal, weights) if len(samples) > 1 else 1
         if (refitted := proposal.refitted(points, weights, wanted)) is None:
             break
-        proposal, count = refitted, min(int(_GROWTH * count), budget // 10)
+        proposal, count = refitted, min(int(_GROWTH * count), budget // _FEWEST_LATER_ROUNDS)
         samples.append(weigh(target, proposal, count, rng))
         left -= count
         stale = 0 if _score(samples[-1]) > _PROGRESS * _score(best_sample) else stale + 1
@@ -72,30 +91,32 @@ def _score(sample: Weighted) -> float:
 def _has_collapsed(sample: Weighted, rounds: int) -> bool:
     """Moderate dimensions get one round in which to recover."""
     size, ess = sample.points.shape[1], sample.weights.ess
-    return not ess or (size > _FEW_DIMENSIONS * (4 if rounds == 1 else 1) and ess < size / 2)
+    return not ess or (size > (_MODERATE_DIMENSIONS if rounds == 1 else _FEW_DIMENSIONS) and ess < size / 2)
 
 
 def _component_count(proposal: Mixture, weights: Array) -> int:
     """Twice as many, if that leaves two effective draws for each free number and some to spare."""
-    affordable = int(1 / (weights**2).sum() / (40 + proposal.size * (proposal.size + 3)))
+    affordable = int(1 / (weights**2).sum() / (_SPARE_DRAWS + proposal.size * (proposal.size + 3)))
     return min(2 * len(proposal.components), _MOST_COMPONENTS, affordable)
 
 
 def _pooled(samples: Sequence[Weighted], rng: np.random.Generator) -> tuple[Array, Array]:
     """Weighted points for a fit, in which each sample counts by its effective size."""
     size = samples[0].points.shape[1]
-    parts = [_tempered(s.weights.values, min(len(s.points) / 10, 30 + 10 * size)) for s in samples]
-    weights = np.concatenate([part * part.sum() / max((part**2).sum(), 1e-300) for part in parts])
-    kept, counts = np.unique(resample(weights, max(_FEWEST_FITTED, 6 * size**2), rng), return_counts=True)
+    enough = _TEMPERED_DRAWS + _TEMPERED_PER_DIMENSION * size
+    parts = [_tempered(s.weights.values, min(len(s.points) / _TEMPERED_PART, enough)) for s in samples]
+    weights = np.concatenate([part * part.sum() / max((part**2).sum(), TINY) for part in parts])
+    count = max(_FEWEST_FITTED, 2 * _POINTS_PER_ENTRY * size**2)
+    kept, counts = np.unique(resample(weights, count, rng), return_counts=True)
     return np.concatenate([sample.points for sample in samples])[kept], counts / counts.sum()
 
 
 def _tempered(weights: Array, wanted: float) -> Array:
     """Flattened until `wanted` are effective, so that a proposal with collapsed weights moves only part of the way."""
-    for _ in range(12):
+    for _ in range(_MOST_TEMPERINGS):
         if weights.sum() ** 2 >= wanted * (weights**2).sum():
             break
-        weights = weights**0.7
+        weights = weights**_TEMPERING
     return weights
 
 
@@ -107,16 +128,17 @@ def adaptive_sample(
     quantities: Callable[[Array], Array] = np.asarray,
 ) -> Adapted:
     """A sample with `wanted` effective draws, as far as the budget reaches, whose tails are not much noisier."""
-    budget = int(np.clip(_WORK / (target.cost + 300 + 100 * target.size), _FEWEST_POINTS, _MOST_POINTS))
+    cost = target.cost + _POINT_COST + _COORDINATE_COST * target.size
+    budget = int(np.clip(_WORK / cost, _FEWEST_POINTS, _MOST_POINTS))
     proposal, sample, left = adapt(target, proposal, rng, budget)
-    most = max(len(sample.points) + left, int(3 * wanted))
+    most = max(len(sample.points) + left, int(_LEAST_PER_WANTED * wanted))
 
     def grown(proposal: Mixture, sample: Weighted) -> Adapted:
         sample = enlarged(target, proposal, sample, lambda s: wanted / s.weights.ess, most, rng)
         return Adapted(proposal, sample, most - len(sample.points))
 
     first = grown(proposal, sample)
-    if first.sample.weights.ess < FEWEST_EFFECTIVE / 3:
+    if first.sample.weights.ess < _HOPELESS_ESS:
         return first
     if (inflation := _inflation(first.sample, quantities)) < _MOST_INFLATION:
         return first

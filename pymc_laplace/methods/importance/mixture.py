@@ -12,14 +12,27 @@ from pymc_laplace.methods.gaussian.laplace import Gaussian
 from pymc_laplace.support.arrays import Array
 
 _DEFENSIVE_SHARE, _DEFENSIVE_DEGREES = 0.06, 2.5
-"""A twin with this share bounds the weights for any tail of finite variance (Hesterberg 1995, Technometrics 37)."""
+"""A twin with this share bounds the weights for tails no heavier than its own (Hesterberg 1995, Technometrics 37)."""
 _LEAST_MODE_SHARE, _LEAST_SHARE = 0.03, 0.005
 """A small mode needs enough draws to be fitted, and no component may die out."""
 _MOST_IN_TAILS, _FULL_TAILS = 0.5, 5.0
 """Heavy tails get up to half as many draws as the modes, once their own weights add up to this."""
 _LEAST_KEPT = 0.7
 """Of a component's share, in one refit. While it fits badly, its weights understate its mass, and it would starve."""
-_EM_STEPS = 6
+_EM_STEPS, _EM_STEPS_ALONE = 6, 2
+"""Budgets for one refit, which the next round continues. A lone component has no shares to settle."""
+_LEAST_DEGREES, _DEGREES_PER_DIMENSION = 5.0, 2
+"""The kurtosis is finite, and growing with the dimension keeps the t's radius about as spread as a Gaussian's."""
+_WIDENING = 1.5
+"""A twin is wider by this over √size: about two sds of a Gaussian's radius."""
+_NEARBY_PER_DIMENSION, _NEARBY = 4, 10
+"""A squared distance that holds nearly all of a component, and keeps outliers from deciding its split."""
+_SPLIT_OFFSET = 0.6
+"""In sds. At this distance the halves together still have one peak."""
+_PRIOR_DRAWS = 3
+"""The old component counts as this many draws more than its dimension, like a weak inverse Wishart prior."""
+_LEAST_DIRECTION, _LEAST_MASS, _JITTER = 1e-9, 1e-12, 1e-10
+"""Guards against a zero direction, an empty component and a singular scale matrix."""
 
 type Tail = Sequence[tuple[float, Array, Array]]
 """For each of a tail's parts: its share of a variance, its mean, and a root of its covariance."""
@@ -58,7 +71,7 @@ def student_noise(count: int, size: int, degrees: float, rng: np.random.Generato
 
 def usual_degrees(size: int) -> float:
     """Tails as heavy as the dimension allows without wasting most draws."""
-    return 5.0 + 2 * size
+    return _LEAST_DEGREES + _DEGREES_PER_DIMENSION * size
 
 
 class Mixture(Approximation):
@@ -95,7 +108,7 @@ class Mixture(Approximation):
 
     @property
     def _widening(self) -> float:
-        return 1 + 1.5 / np.sqrt(self.size)
+        return 1 + _WIDENING / np.sqrt(self.size)
 
     def sample(self, count: int, rng: np.random.Generator) -> Sample:
         parts = [part for twins in self._twins for part in twins]
@@ -124,7 +137,7 @@ class Mixture(Approximation):
         ess, total = 1 / (weights**2).sum(), sum(component.weight for component in components)
         floors = [_LEAST_KEPT * component.weight / total for component in components]
         try:
-            for _ in range(_EM_STEPS if len(components) > 1 else 2):
+            for _ in range(_EM_STEPS if len(components) > 1 else _EM_STEPS_ALONE):
                 components = _em_step(components, points, weights, ess)
         except np.linalg.LinAlgError:
             return None
@@ -136,9 +149,9 @@ def _split(component: Component, points: Array, weights: Array) -> list[Componen
     """Two halves, apart along the direction in which the draws near the component are most skewed."""
     white = (points - component.mean) @ np.linalg.inv(component.root).T
     distances = (white**2).sum(axis=1)
-    nearby = weights * (distances < 4 * len(component.mean) + 10)
-    direction = (nearby * (distances - len(component.mean) - 2)) @ white + 1e-9
-    offset = 0.6 * component.root @ direction / np.linalg.norm(direction)
+    nearby = weights * (distances < _NEARBY_PER_DIMENSION * len(component.mean) + _NEARBY)
+    direction = (nearby * (distances - len(component.mean) - 2)) @ white + _LEAST_DIRECTION
+    offset = _SPLIT_OFFSET * component.root @ direction / np.linalg.norm(direction)
     return [
         Component(component.weight / 2, component.mean + sign * offset, component.root, component.degrees)
         for sign in (1, -1)
@@ -153,12 +166,13 @@ def _em_step(components: list[Component], points: Array, weights: Array, ess: fl
     shares *= weights / shares.sum(axis=0)
     updated = []
     for component, share, distance in zip(components, shares, distances, strict=True):
-        mass, pull = share.sum() + 1e-12, share * (component.degrees + size) / (component.degrees + distance)
+        mass = share.sum() + _LEAST_MASS
+        scaled = share * (component.degrees + size) / (component.degrees + distance)
         # With few effective draws, stay near the old component.
-        trust = mass * ess / (mass * ess + size + 3)
-        mean = component.mean + trust * (pull @ (points - component.mean)) / (pull.sum() + 1e-12)
-        scatter = ((points - mean).T * pull) @ (points - mean) / mass
+        trust = mass * ess / (mass * ess + size + _PRIOR_DRAWS)
+        mean = component.mean + trust * (scaled @ (points - component.mean)) / (scaled.sum() + _LEAST_MASS)
+        scatter = ((points - mean).T * scaled) @ (points - mean) / mass
         scale = trust * scatter + (1 - trust) * component.root @ component.root.T
-        root = np.linalg.cholesky(scale + 1e-10 * np.diag(scale.diagonal()))
+        root = np.linalg.cholesky(scale + _JITTER * np.diag(scale.diagonal()))
         updated.append(Component(max(mass, _LEAST_SHARE), mean, root, component.degrees))
     return updated

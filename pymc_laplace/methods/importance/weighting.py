@@ -14,17 +14,20 @@ from pymc_laplace.checks.psis import Weights, resample, smoothed
 from pymc_laplace.contracts.approximation import Approximation, Refusal, columns
 from pymc_laplace.contracts.candidate import Candidate
 from pymc_laplace.contracts.fit import Estimate, Fit, Request
-from pymc_laplace.contracts.target import Integrand
+from pymc_laplace.contracts.target import DRAW_COST, Integrand
 from pymc_laplace.support import progress
 from pymc_laplace.support.arrays import Array
 
 _PILOT = 1_000
+"""Enough for a first estimate of the efficiency, at half the cost of the smallest sample that can pass."""
 _WORK, _MOST_NUMBERS = 1.5e9, 5e7
 """About a second, and 400 MB."""
 _FEWEST_PER_DRAW, _MOST_PER_DRAW = 5, 25
 """Proposals for each effective draw. The Markov chains that come next take about as many evaluations."""
 _MOST_ROUNDS, _SURPLUS = 4, 1.1
 """An efficiency is overestimated from few draws, so each round draws a little more than it seems to need."""
+_LEAST_WANTED = 1.5 * FEWEST_EFFECTIVE
+"""Effective draws to aim for, with room above those needed to pass."""
 
 
 class Weighted(NamedTuple):
@@ -78,8 +81,9 @@ def shortfall_for(candidate: Candidate, wanted: float) -> Callable[[Weighted], f
 def resampled_draws(candidate: Candidate, request: Request) -> Fit | Refusal:
     """With the approximation as it is for a proposal."""
     progress.stage("Importance sampling")
-    target, wanted = candidate.target, max(request.count, 1.5 * FEWEST_EFFECTIVE)
-    affordable = np.clip(_WORK / (target.cost + 40 * target.size), _FEWEST_PER_DRAW * wanted, _MOST_PER_DRAW * wanted)
+    target, wanted = candidate.target, max(request.count, _LEAST_WANTED)
+    cost = target.cost + DRAW_COST * target.size
+    affordable = np.clip(_WORK / cost, _FEWEST_PER_DRAW * wanted, _MOST_PER_DRAW * wanted)
     most = int(min(affordable, _MOST_NUMBERS / target.size))
     if most < wanted:
         return Refusal("importance sampling would need too much memory")

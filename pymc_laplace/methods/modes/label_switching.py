@@ -6,8 +6,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pymc_laplace.methods.gaussian.ending import SAME_HEIGHT
 from pymc_laplace.methods.modes.search import Mode
 from pymc_laplace.support.arrays import Array
+
+_SPREAD_DRAWS = 200
+"""They give each sd to 5%."""
+_SAME_VALUE, _DISTINCT = 1e-3, 1e-2
+"""In sds: a match, far above the search's tolerance; and a gap ten times that, by which a key can sort."""
+_SQUARINGS = 4
+"""They link columns that are up to 16 swaps apart."""
 
 
 @dataclass(frozen=True)
@@ -31,8 +39,9 @@ class Ordering:
 def find_ordering(values: Callable[[Array], Array], modes: list[Mode], rng: np.random.Generator) -> Ordering:
     """`values` maps points to the user's scale. A twin of the first mode is as high, and permutes its values."""
     main, gaussian = modes[0]
-    twins = [mode.point for mode, _ in modes[1:] if abs(mode.logp - main.logp) < 1e-6]
-    centre, spread = values(main.point[None])[0], values(gaussian.sample(200, rng)[0]).std(axis=0)
+    twins = [mode.point for mode, _ in modes[1:] if abs(mode.logp - main.logp) < SAME_HEIGHT]
+    centre = values(main.point[None])[0]
+    spread = values(gaussian.sample(_SPREAD_DRAWS, rng)[0]).std(axis=0)
     ordering = Ordering(values, [])
     while twins := [twin for twin in twins if ordering.holds(twin[None])[0]]:
         orbits = _orbits(centre, spread, values(np.array(twins)))
@@ -47,10 +56,10 @@ def find_ordering(values: Callable[[Array], Array], modes: list[Mode], rng: np.r
 
 def _orbits(centre: Array, spread: Array, twins: Array) -> list[Array]:
     """The sets of columns that the twins permute among themselves, each sorted by its value at the centre."""
-    moves = (np.abs(twins[:, :, None] - centre) < 1e-3 * spread).any(axis=0)
+    moves = (np.abs(twins[:, :, None] - centre) < _SAME_VALUE * spread).any(axis=0)
     linked = moves | moves.T | np.eye(len(centre), dtype=bool)
-    for _ in range(4):
+    for _ in range(_SQUARINGS):
         linked = linked @ linked
     orbits = [np.flatnonzero(row) for row in np.unique(linked, axis=0) if row.sum() > 1]
     ordered = [orbit[np.argsort(centre[orbit])] for orbit in orbits]
-    return [key for key in ordered if (np.diff(centre[key]) > 1e-2 * spread[key][1:]).all()]
+    return [key for key in ordered if (np.diff(centre[key]) > _DISTINCT * spread[key][1:]).all()]

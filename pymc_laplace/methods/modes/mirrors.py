@@ -12,7 +12,7 @@ import numpy as np
 from scipy import special
 
 from pymc_laplace.checks.promise import EXEMPT_MASS, MARGIN
-from pymc_laplace.checks.psis import resample, smoothed
+from pymc_laplace.checks.psis import EVEN_WEIGHTS, resample, smoothed
 from pymc_laplace.contracts.fit import Estimate, Fit
 from pymc_laplace.contracts.target import Integrand
 from pymc_laplace.methods.gaussian.laplace import Gaussian
@@ -25,10 +25,10 @@ _ITERATIONS = 3
 """Any plane through the origin is valid, so the axis need only be roughly right."""
 _SHARE_ERROR = 0.04
 """A share that is off by this fraction moves the evidence by less than its limit."""
-_EVEN = 0.5
-"""The efficiency of the weights at which half of the draws stay distinct."""
 _ALIKE, _FAR = 1.0, 12.0
 """In sds. A mode within the first of another's image gives even weights. Beyond the second, no draws lie between."""
+_IGNORED_SHARE = EXEMPT_MASS / 10
+"""Well below the exempt mass, since draws of one half can understate the other's."""
 
 
 def without_mirror_images(modes: list[Mode], mirrors: list[Array]) -> list[Mode]:
@@ -52,7 +52,7 @@ def _is_image(point: Array, gaussian: Gaussian, mirrors: list[Array]) -> bool:
 
 def with_mirror_image(target: Integrand, fit: Fit, signs: Array, rng: np.random.Generator) -> Fit:
     """`fit` holds all coordinates. It is returned as it is if its draws give both halves their due."""
-    pilot = fit.draws[:: -(-len(fit.draws) // _PILOT)]
+    pilot = fit.draws[:: math.ceil(len(fit.draws) / _PILOT)]
     if not (target.logp(pilot * signs) - target.logp(pilot)).max() > _NEGLIGIBLE:
         return fit
     is_near = _in_fuller_half(fit.draws[:, signs < 0])
@@ -73,7 +73,7 @@ def with_mirror_image(target: Integrand, fit: Fit, signs: Array, rng: np.random.
     se = math.hypot(fit.log_normalizer.se, weights.log_mean.se, np.sqrt((1 - kept) / kept / fit.check.ess))
     return Fit(
         draws,
-        check.failing("" if weights.efficiency > _EVEN else "the posterior's mirror image has another shape"),
+        check.failing("" if weights.efficiency > EVEN_WEIGHTS else "the posterior's mirror image has another shape"),
         Estimate(fit.log_normalizer.value + np.log(kept) + weights.log_mean.value, se),
         stats,
         fit.notes | {"note": f"{fit.notes.get('note', '')} {note}".strip()},
@@ -93,5 +93,5 @@ def _has_due_share(is_far: Array, chance: Array, ess: float) -> bool:
     """Whether as many draws lie in the other half as a Gibbs step would leave there."""
     due, noise = chance.mean(), np.sqrt((chance * (1 - chance)).mean() / ess)
     if not is_far.any():
-        return bool(due < EXEMPT_MASS / 10)
+        return bool(due < _IGNORED_SHARE)
     return bool(abs(is_far.mean() - due) < 2 * MARGIN * noise + _SHARE_ERROR * due)

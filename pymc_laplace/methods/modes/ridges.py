@@ -29,14 +29,37 @@ _SCREEN, _ENDED = 6.0, -11.0
 _CURVED = 18.0
 """A climber that gains as much as the Gaussian's whole fall started beside a curved ridge, and may have missed it."""
 _SCREEN_ROUNDS, _SCREEN_WORK, _FEWEST_SCREENED = 15, 1e8, 6
+"""Budgets: steps for each side, about 0.1 s in all, and the suspects that are screened at any price."""
 _NEGLIGIBLE = -13.0
-"""The log marginal density, against that at the mode, at which a ridge ends."""
-_TAIL, _FIRST_STRIDE, _SHORTEST_STRIDE, _MOST_STATIONS, _MOST_RIDGES = 3.0, 1.5, 0.02, 40, 24
+"""The log marginal density, against the mode's, at which a ridge ends: 100 sds of it hold under the exempt mass."""
+_TAIL = 3.0
+"""In sds. A Gaussian has only 0.13% of its draws beyond this on each side."""
 _ON_COURSE, _OFF_COURSE, _LOST = 1.0, 4.0, 40.0
 """How far below the ridge a step along its tangent may land for the next to be longer, shorter, or taken back."""
 _NEWTON_STEPS, _ARRIVED = 8, 0.02
+"""A budget, and a remaining gain that changes the marginal density by 2%."""
 _HEAVY = 0.04
-"""A Gaussian has 0.015 of its variance beyond 3 sds on each side. Missing this much more costs an sd 1%."""
+"""A Gaussian has 0.015 of its variance beyond 3 sds on each side. Missing the excess over that costs an sd 1%."""
+_FIRST_STRIDE, _SHORTEST_STRIDE = 1.5, 0.02
+"""In sds: halfway to the tail, and so short that the ridge has met a wall."""
+_LONGER, _SHORTER, _RETRY = 1.6, 0.7, 0.4
+"""Factors on a stride that was on course, off course or lost. They affect the number of steps."""
+_MOST_STATIONS, _MOST_RIDGES = 40, 24
+"""Budgets, since each point on a ridge costs Hessians."""
+_LENGTHS = np.array([[1], [0.4], [0.1], [0.02]])
+"""Shares of a Newton step, tried in one batch. Any falling sequence would do."""
+_COORDINATE_COST = 50
+"""A rough allowance for a climber's own work on each coordinate."""
+_CELLS, _LEAST_SPAN = 200, 1.01
+"""Of the grid over a tail: several cells for each point on the ridge, and a span that is never empty."""
+_IGNORED_MASS = EXEMPT_MASS / 4
+"""A tail's far end is left out only well below the exempt mass, since its mass is an estimate."""
+_WIDENING = 3
+"""An allowance for how many times as wide the other coordinates may be out there as at the mode."""
+_STRAIGHT = 0.2
+"""The mean gap in log density to the tangent line at which the line gets a tail's variance wrong by a fifth."""
+_OVERLAP = 0.7
+"""A Gaussian's sd along a ridge, in spacings. Above a half, neighbours leave no dip between them."""
 
 
 class Station(NamedTuple):
@@ -66,14 +89,14 @@ class Ridge:
     def _cells(self) -> tuple[Array, Array]:
         """Distances beyond the Gaussian's bulk, and about their shares of the posterior's mass."""
         distances = np.abs(self.scores)
-        grid = np.geomspace(_TAIL, max(distances[-1], 1.01 * _TAIL), 200)
+        grid = np.geomspace(_TAIL, max(distances[-1], _LEAST_SPAN * _TAIL), _CELLS)
         masses = np.exp(np.interp(grid, distances, self.heights, right=-np.inf)) * np.gradient(grid)
         return grid, masses / (np.sqrt(2 * np.pi) + masses.sum())
 
     @cached_property
     def _variances(self) -> Array:
         grid, masses = self._cells
-        return masses * grid**2 * (np.cumsum(masses[::-1])[::-1] > EXEMPT_MASS / 4)
+        return masses * grid**2 * (np.cumsum(masses[::-1])[::-1] > _IGNORED_MASS)
 
     @property
     def variance(self) -> float:
@@ -91,7 +114,9 @@ class Ridge:
 
 def heavy_ridges(target: Target, mode: Mode, suspects: Suspects) -> list[Ridge]:
     """Heaviest first. The likeliest suspects are looked at even where that is dear."""
-    affordable = int(_SCREEN_WORK / (2 * _SCREEN_ROUNDS * (GRADIENT_COST * target.cost + 50 * target.size)))
+    affordable = int(
+        _SCREEN_WORK / (2 * _SCREEN_ROUNDS * (GRADIENT_COST * target.cost + _COORDINATE_COST * target.size))
+    )
     axes = suspects.order[: max(affordable, min(suspects.flagged, _FEWEST_SCREENED))]
     sides = _high_sides(target, mode, axes.repeat(2), np.tile([1.0, -1.0], len(axes))) if len(axes) else []
     ridges = (_follow(target, mode, axis, sign) for axis, sign in sides[:_MOST_RIDGES])
@@ -105,9 +130,8 @@ def _high_sides(target: Target, mode: Mode, axes: Array, signs: Array) -> list[t
     climbers = Climbers(target, gaussian, gaussian.at(_SCREEN * signs[:, None] * held), held)
     start = climbers.logp.copy()
     for _ in range(_SCREEN_ROUNDS):
-        # Even if the others were three times as wide here as at the mode, they would gain no more than this.
-        hope = 9 * (climbers.slopes**2).sum(axis=1) / 2
-        climbers.is_active &= (climbers.logp < floor) & (climbers.logp + hope > floor)
+        most_gain = _WIDENING**2 * (climbers.slopes**2).sum(axis=1) / 2
+        climbers.is_active &= (climbers.logp < floor) & (climbers.logp + most_gain > floor)
         if not climbers.is_active.any():
             break
         climbers.step()
@@ -119,7 +143,8 @@ def _high_sides(target: Target, mode: Mode, axes: Array, signs: Array) -> list[t
 def _follow(target: Target, mode: Mode, axis: int, sign: float) -> Ridge | None:
     """By steps along the tangent, each followed by Newton's method in the other coordinates."""
     gaussian = mode.gaussian
-    sd, pin = gaussian.sd[axis], PINNING * np.eye(1, target.size, axis)[0] / gaussian.sd[axis] ** 2
+    sd = gaussian.sd[axis]
+    pin = PINNING * np.eye(1, target.size, axis)[0] / sd**2
     factor = mode.peak.precision.factor(pin) if mode.peak.is_maximum else None
     slope = gaussian.factor.solve(pin)
     stations = [Station(gaussian.mean, mode.peak.logp, factor or gaussian.factor, slope / slope[axis])]
@@ -127,9 +152,9 @@ def _follow(target: Target, mode: Mode, axis: int, sign: float) -> Ridge | None:
     for _ in range(_MOST_STATIONS):
         progress.advance(0, 1)
         guess = stations[-1].point + sign * stride * sd * stations[-1].tangent
-        station, gained = _settle(target, guess, stations[-1], axis, pin if factor else None)
+        station, gained = _conditional_mode(target, guess, stations[-1], axis, pin if factor else None)
         is_lost = station is None or gained > _LOST
-        stride *= 0.4 if is_lost else 0.7 if gained > _OFF_COURSE else 1.6 if gained < _ON_COURSE else 1
+        stride *= _RETRY if is_lost else _SHORTER if gained > _OFF_COURSE else _LONGER if gained < _ON_COURSE else 1
         if station and not is_lost:
             stations.append(station)
         if stride < _SHORTEST_STRIDE or stations[-1].height < stations[0].height + _NEGLIGIBLE:
@@ -138,21 +163,25 @@ def _follow(target: Target, mode: Mode, axis: int, sign: float) -> Ridge | None:
 
 
 def _ridge(target: Target, axis: int, stations: list[Station], sd: float) -> Ridge:
-    first, offsets = stations[0], np.array([station.point[axis] for station in stations]) - stations[0].point[axis]
+    first = stations[0]
+    offsets = np.array([station.point[axis] for station in stations]) - first.point[axis]
     heights = np.array([station.height for station in stations]) - first.height
     on_line = target.logp(first.point + offsets[:, None] * first.tangent) - first.logp
     weights = np.exp(heights) * offsets**2
-    is_straight = bool(weights @ np.minimum(np.abs(heights - on_line), 1) < 0.2 * weights.sum())
+    is_straight = bool(weights @ np.minimum(np.abs(heights - on_line), 1) < _STRAIGHT * weights.sum())
     return Ridge(axis, stations, offsets / sd, heights, is_straight)
 
 
-def _settle(target: Target, guess: Array, last: Station, axis: int, pin: Array | None) -> tuple[Station | None, float]:
+def _conditional_mode(
+    target: Target, guess: Array, last: Station, axis: int, pin: Array | None
+) -> tuple[Station | None, float]:
     """The station with the guess's value of the coordinate, and how much higher it is than the guess.
 
     Without a `pin` the Hessian misleads, as at a kink, and the ridge is taken to be straight.
     """
-    point, (logp, slope) = guess, (part[0] for part in target.logp_grad(guess[None]))
-    start, station = logp, last._replace(point=guess, logp=logp)
+    (logp,), (slope,) = target.logp_grad(guess[None])
+    point, start = guess, logp
+    station = last._replace(point=guess, logp=logp)
     if pin is None or not np.isfinite(logp):
         return (station, 0.0) if np.isfinite(logp) else (None, np.inf)
     for _ in range(_NEWTON_STEPS):
@@ -160,10 +189,10 @@ def _settle(target: Target, guess: Array, last: Station, axis: int, pin: Array |
         slope = np.where(np.arange(len(point)) == axis, 0, slope)
         step = (factor or last.factor).solve(slope)
         tangent = factor.solve(pin) if factor else last.tangent
-        station, gain = Station(point, logp, factor or last.factor, tangent / tangent[axis]), slope @ step / 2
-        if not gain > _ARRIVED:
+        station = Station(point, logp, factor or last.factor, tangent / tangent[axis])
+        if not slope @ step / 2 > _ARRIVED:
             break
-        trials = point + np.array([[1], [0.4], [0.1], [0.02]]) * step
+        trials = point + _LENGTHS * step
         values, slopes = target.logp_grad(trials)
         if not values.max() > logp:
             break
@@ -186,6 +215,6 @@ def gaussians_along(ridge: Ridge, bulk: Gaussian) -> list[tuple[float, Array, Ar
     for station, score, height, length in zip(ridge.stations, ridge.scores, ridge.heights, spacing, strict=True):
         if abs(score) >= _TAIL and height > _NEGLIGIBLE:
             across = station.factor.root(np.eye(bulk.size))
-            rows = np.vstack([across, 0.7 * length * bulk.sd[ridge.axis] * station.tangent])
+            rows = np.vstack([across, _OVERLAP * length * bulk.sd[ridge.axis] * station.tangent])
             found.append((np.exp(height) * length * score**2, station.point, np.linalg.qr(rows, mode="r").T))
     return found

@@ -11,18 +11,26 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_laplace.contracts.target import GRADIENT_COST, Target
-from pymc_laplace.support.arrays import Array, blocks
+from pymc_laplace.support.arrays import BLOCK_ELEMENTS, Array, blocks
 
 _ACROSS_PRIOR, _OUTWARD = 24, np.geomspace(4, 250, 10)
 """Even steps and quantiles across the prior's range, and distances from the mode in its sds."""
 _WORK, _FEWEST_AXES, _MOST_AXES = 3e7, 3, 24
+"""A budget of about 0.03 s for the first grids, and bounds on the coordinates that it covers."""
 _OSCILLATING = 4
 """With so many peaks on the first grid, there are likely to be more between its points."""
 _SEGMENTS, _FIRST_POINTS, _POINTS_PER_PEAK = 12, 32, 7
 """Unresolved noise has a peak at every third point, so a segment with under half as many is resolved."""
 _REFINING_WORK, _MOST_POINTS = 2e10, 400_000
 """This is generous, since no other method can stand in for the scan."""
-_ROUNDING, _BLOCK_ELEMENTS = 1e-9, 2**21
+_ROUNDING = 1e-9
+"""A relative bump in the log density that rounding could make on a plateau."""
+_COORDINATE_COST = 10
+"""A rough allowance for copying each coordinate of a point."""
+_GRID_POINTS = 3 * _ACROSS_PRIOR
+"""About those of a first grid: two sets across the prior, and the outward ones."""
+LARGEST_PRIOR_DRAW = 1e12
+"""A larger draw of a very vague prior is no use as a start: a unit step from it keeps only four digits."""
 
 type Gain = Callable[[int, Array], Array]
 """From gradients, what a Newton step in the coordinates other than the given one would gain."""
@@ -37,7 +45,9 @@ class Scan(NamedTuple):
 
 def scan(target: Target, mode: Array, sd: Array, axes: Array, prior: Array, gain: Gain) -> Scan:
     """As many of the `axes` as are affordable. `prior` holds draws, with NaN where there are none."""
-    count = int(np.clip(_WORK / (3 * _ACROSS_PRIOR * (target.cost + 10 * target.size)), _FEWEST_AXES, _MOST_AXES))
+    count = int(
+        np.clip(_WORK / (_GRID_POINTS * (target.cost + _COORDINATE_COST * target.size)), _FEWEST_AXES, _MOST_AXES)
+    )
     axes, is_complete = axes[:count], True
     grids = [_first_grid(mode[axis], sd[axis], prior[:, axis]) for axis in axes]
     lengths = [len(grid) for grid in grids]
@@ -54,7 +64,7 @@ def scan(target: Target, mode: Array, sd: Array, axes: Array, prior: Array, gain
 
 
 def _first_grid(centre: float, sd: float, drawn: Array) -> Array:
-    drawn = np.sort(drawn[np.abs(drawn) < 1e12])
+    drawn = np.sort(drawn[np.abs(drawn) < LARGEST_PRIOR_DRAW])
     grid = [np.array([centre, -centre]), centre + sd * _OUTWARD, centre - sd * _OUTWARD]
     if len(drawn):
         quantiles = drawn[np.linspace(0, len(drawn) - 1, _ACROSS_PRIOR).astype(int)]
@@ -64,7 +74,8 @@ def _first_grid(centre: float, sd: float, drawn: Array) -> Array:
 
 def _prior_range(grid: Array, drawn: Array) -> Array:
     """The edges of segments of equal prior mass, or of equal length under a flat prior."""
-    drawn, levels = drawn[np.abs(drawn) < 1e12], np.linspace(0, 1, _SEGMENTS + 1)
+    drawn = drawn[np.abs(drawn) < LARGEST_PRIOR_DRAW]
+    levels = np.linspace(0, 1, _SEGMENTS + 1)
     return np.quantile(drawn, levels) if len(drawn) else grid[0] + levels * (grid[-1] - grid[0])
 
 
@@ -92,10 +103,8 @@ def _refined(target: Target, mode: Array, axis: int, edges: Array, gain: Gain) -
             break
         for k in coarse:
             middles, places = (grids[k][1:] + grids[k][:-1]) / 2, np.arange(1, len(grids[k]))
-            grids[k], heights[k] = (
-                np.insert(grids[k], places, middles),
-                np.insert(heights[k], places, heights_at(middles)),
-            )
+            grids[k] = np.insert(grids[k], places, middles)
+            heights[k] = np.insert(heights[k], places, heights_at(middles))
     return np.concatenate([g[:-1] for g in grids]), np.concatenate([h[:-1] for h in heights]), not coarse
 
 
@@ -106,5 +115,5 @@ def _moved(mode: Array, axes: Array, values: Array) -> Array:
 
 
 def _along(function: Callable[[Array], Array], mode: Array, axes: Array, values: Array) -> Array:
-    parts = blocks(len(values), max(1, _BLOCK_ELEMENTS // len(mode)))
+    parts = blocks(len(values), max(1, BLOCK_ELEMENTS // len(mode)))
     return np.concatenate([values[:0], *(function(_moved(mode, axes[part], values[part])) for part in parts)])

@@ -1,7 +1,8 @@
 """The search for other modes.
 
-Waves of starts climb at once. A mode that matters but was reached only once suggests others that were not reached
-at all (Good and Turing's argument), so waves follow until there is none.
+A mode x with the negative Hessian H has a mass in proportion to p(x) det(H)^(-1/2). Waves of starts climb at once.
+If n₁ modes were reached only once from n starts, the next finds a new one with a chance of about n₁ / n (Good and
+Turing's estimate). So waves follow until no mode that matters was reached only once.
 """
 
 from collections.abc import Callable
@@ -13,28 +14,49 @@ import numpy as np
 from pymc_laplace.contracts.approximation import log_normal
 from pymc_laplace.contracts.candidate import Regions
 from pymc_laplace.contracts.target import Target
+from pymc_laplace.methods.gaussian.ending import SAME_HEIGHT
 from pymc_laplace.methods.gaussian.laplace import Gaussian, at_mode, rough_gaussian
 from pymc_laplace.methods.gaussian.newton import Climb, Ending, climb
 from pymc_laplace.methods.modes.ascent import MOST_ROUNDS, SAME_MODE, ascend
-from pymc_laplace.methods.modes.scan import scan
+from pymc_laplace.methods.modes.scan import LARGEST_PRIOR_DRAW, scan
 from pymc_laplace.support.arrays import Array
 
 _WORK, _FEWEST_STARTS, _MOST_STARTS = 6e7, 4, 48
+"""A budget for one wave, and bounds on its starts. The fewest hold one of each kind."""
 _MOST_WAVES, _MOST_POLISHED, _MOST_UNSETTLED = 4, 16, 3
+"""Budgets: of waves, of Newton searches in each, and of those from climbers that have not converged."""
 _POOL_WORK, _FEWEST_IN_POOL, _MOST_IN_POOL = 1e7, 48, 1_000
-"""Prior draws that are only evaluated, to find those that land on another mode."""
+"""A budget of prior draws that are only evaluated, to find those that land on another mode."""
 _MOST_SCANS, _MOST_FROM_SCAN = 3, 12
+"""Budgets: of scans from ever better modes, and of the peaks of each that are climbed."""
 _HOPELESS = 30.0
-"""A start that ends this far below the first mode is not pursued."""
+"""A start that ends this far below the first mode, beside 1 for each dimension, has 1e-13 of its density."""
 _UNEXPLAINED = 10.0
-"""A point this far above the first mode's Gaussian may belong to another mode."""
-_VALLEY, _SAME_HEIGHT = 0.2, 1e-6
+"""A point this far above the first mode's Gaussian, 20,000 times in density, may belong to another mode."""
+_VALLEY, _VALLEY_POINTS = 0.2, 21
+"""A dip of 18% in the density parts two peaks. It is looked for at every twentieth of the way."""
 _MATTERS, _BEARS_ON_MOMENTS = 0.01, 1e-3
 """A mode's share of the mass that calls for more starts, and its share of a variance below which it is dropped."""
 _ROUGH_MASS = 100.0
 """Without a Hessian, a mode's mass rests on widths that are only roughly known, and may be this much more."""
 _SKETCH_AGREES = 2.0
 """The factor within which a sample of rows must have each coordinate's curvature, or it left out that one's rows."""
+_ONE_IN = 4
+"""One start in so many is a sign change, and one a wide draw. The other half come from the prior."""
+_GLANCE_STARTS = 12
+"""A budget, a quarter of a full wave's."""
+_MANY_SINGLETONS = 3
+"""With so many modes reached only once after all waves, others are taken to be unseen."""
+_JITTER, _WIDE_SDS = 2, (3, 30)
+"""Stan's range of starts, for want of a prior draw; and factors on the Gaussian's sds that clear its bulk."""
+_COORDINATE_COST = 30
+"""A rough allowance for drawing each coordinate from the prior."""
+_POLISHING_STEPS, _SKETCH_STEPS, _SKETCH_TOLERANCE = 40, 10, 1e-3
+"""Budgets for Newton searches that start near their end. On the sketch, 0.03 sd is well within `SAME_MODE`."""
+_SCAN_DIGITS, _ORDER_DIGITS = 3, 5
+"""Relative masses are rounded, so that the search's tolerance does not decide between twins."""
+_MOST_LISTED = 4
+"""Shares that fit into a short note."""
 
 
 class Mode(NamedTuple):
@@ -69,21 +91,22 @@ class Search:
         is_resolved = self._scan(axes)
         count = int(np.clip(_WORK / (MOST_ROUNDS * self._target.cost), _FEWEST_STARTS * (1 + has_twins), _MOST_STARTS))
         for wave in range(_MOST_WAVES):
-            self._send(np.vstack([self._starts(count, rng), *[self._lucky_draws(count // 4)] * (wave == 0)]))
+            starts = self._starts(count, rng)
+            self._climb_from(starts if wave else np.vstack([starts, self._unexplained_draws(count // _ONE_IN)]))
             rare = self._reached_once(has_twins) if len(self.modes) > 1 else 0
             if not rare:
                 break
-        return is_resolved and rare < 3
+        return is_resolved and rare < _MANY_SINGLETONS
 
     def glance(self, axes: Array, rng: np.random.Generator) -> None:
         """One scan and one small wave, for a caller that only asks whether there is another mode."""
         self._scan(axes)
-        count = int(np.clip(_WORK / (MOST_ROUNDS * self._target.cost), _FEWEST_STARTS, _MOST_STARTS // 4))
-        self._send(np.vstack([self._starts(count, rng), self._lucky_draws(count // 4)]))
+        count = int(np.clip(_WORK / (MOST_ROUNDS * self._target.cost), _FEWEST_STARTS, _GLANCE_STARTS))
+        self._climb_from(np.vstack([self._starts(count, rng), self._unexplained_draws(count // _ONE_IN)]))
 
     @cached_property
     def _pool(self) -> Array:
-        cost = (self._sketch or self._target).cost + 30 * self._target.size
+        cost = (self._sketch or self._target).cost + _COORDINATE_COST * self._target.size
         return self._prior(int(np.clip(_POOL_WORK / cost, _FEWEST_IN_POOL, _MOST_IN_POOL)))
 
     def _scan(self, axes: Array) -> bool:
@@ -92,8 +115,8 @@ class Search:
             best = self.modes[0].gaussian
             found = scan(self._sketch or self._target, best.mean, best.sd, axes, self._pool, newton_gain(best))
             # A scan that resolved its peaks has seen them all, so they are no sign of unseen ones.
-            self._send(found.starts[:_MOST_FROM_SCAN], hits=2)
-            heaviest = int(_masses(self.modes).round(3).argmax())
+            self._climb_from(found.starts[:_MOST_FROM_SCAN], hits=2)
+            heaviest = int(_masses(self.modes).round(_SCAN_DIGITS).argmax())
             if not heaviest:
                 break
             self.modes.insert(0, self.modes.pop(heaviest))
@@ -101,9 +124,10 @@ class Search:
             self._home = self._on_sketch()
         return found.is_complete
 
-    def _send(self, starts: Array, hits: int = 1) -> None:
-        (peak, gaussian), polished = self.modes[0], 0
-        is_home = self._lead_home(starts)
+    def _climb_from(self, starts: Array, hits: int = 1) -> None:
+        peak, gaussian = self.modes[0]
+        polished = 0
+        is_home = self._reach_first_mode(starts)
         self._hits[0] += int(is_home.sum())
         if is_home.all():
             return
@@ -114,33 +138,32 @@ class Search:
         for point in self._wrap(points[is_hopeful][np.argsort(-logp[is_hopeful])]):
             if not self._count_if_known(point) and not self._count_if_stalled(point) and polished < _MOST_POLISHED:
                 polished += 1
-                self._add(climb(self._target, point, most_steps=40), hits)
+                self._add(climb(self._target, point, most_steps=_POLISHING_STEPS), hits)
 
     def _on_sketch(self) -> Climb | None:
         """Where the first mode lies on the sketch."""
-        return climb(self._sketch, self.modes[0].peak.point, 1e-3, most_steps=10) if self._sketch else None
+        return climb(self._sketch, self.modes[0].peak.point, _SKETCH_TOLERANCE, _SKETCH_STEPS) if self._sketch else None
 
-    def _lead_home(self, starts: Array) -> Array:
+    def _reach_first_mode(self, starts: Array) -> Array:
         if len(starts) and self._sketch and (home := self._home) and home.is_maximum:
             return (ascend(self._sketch, at_mode(home), starts).points == home.point).all(axis=1)
         return np.zeros(len(starts), bool)
 
     def _starts(self, count: int, rng: np.random.Generator) -> Array:
         """Prior draws, sign changes of the first mode, and draws far out from its Gaussian."""
-        gaussian, drawn = (
-            self.modes[0].gaussian,
-            self._pool[rng.choice(len(self._pool), count - 2 * (count // 4), False)],
-        )
-        jittered = gaussian.mean * (rng.random(drawn.shape) < 0.5) + rng.uniform(-2, 2, drawn.shape)
-        signs = np.where(rng.random((count // 4, self._target.size)) < 0.5, 1, -1)
+        gaussian = self.modes[0].gaussian
+        drawn = self._pool[rng.choice(len(self._pool), count - 2 * (count // _ONE_IN), replace=False)]
+        jittered = gaussian.mean * (rng.random(drawn.shape) < 0.5) + rng.uniform(-_JITTER, _JITTER, drawn.shape)
+        signs = np.where(rng.random((count // _ONE_IN, self._target.size)) < 0.5, 1, -1)
         signs[0] = -1
-        wide = rng.standard_normal(signs.shape) * np.geomspace(3, 30, len(signs))[:, None]
-        return np.vstack([np.where(np.abs(drawn) < 1e12, drawn, jittered), signs * gaussian.mean, gaussian.at(wide)])
+        wide = rng.standard_normal(signs.shape) * np.geomspace(*_WIDE_SDS, len(signs))[:, None]
+        drawn = np.where(np.abs(drawn) < LARGEST_PRIOR_DRAW, drawn, jittered)
+        return np.vstack([drawn, signs * gaussian.mean, gaussian.at(wide)])
 
-    def _lucky_draws(self, count: int) -> Array:
+    def _unexplained_draws(self, count: int) -> Array:
         """The highest prior draws among those that the first mode does not account for."""
         peak, gaussian = self.modes[0]
-        drawn = np.where(np.abs(self._pool) < 1e12, self._pool, gaussian.mean)
+        drawn = np.where(np.abs(self._pool) < LARGEST_PRIOR_DRAW, self._pool, gaussian.mean)
         logp, noise = (self._sketch or self._target).logp(drawn), gaussian.invert(drawn)[1]
         expected = peak.logp + log_normal(noise) - log_normal(0 * noise[:1])
         order = np.argsort(-logp)
@@ -173,7 +196,7 @@ class Search:
     def _reached_once(self, has_twins: bool) -> int:
         heights, hits = np.array([peak.logp for peak, _ in self.modes]), np.array(self._hits)
         if has_twins:
-            hits = (np.abs(heights - heights[:, None]) < _SAME_HEIGHT) @ hits
+            hits = (np.abs(heights - heights[:, None]) < SAME_HEIGHT) @ hits
         return int(((hits == 1) & (_masses(self.modes) > _MATTERS)).sum())
 
 
@@ -194,7 +217,7 @@ def _represents(sketch: Target, peak: Climb) -> bool:
 
 
 def _has_valley(target: Target, one: Array, other: Array) -> bool:
-    logp = target.logp(one + np.linspace(0, 1, 21)[:, None] * (other - one))
+    logp = target.logp(one + np.linspace(0, 1, _VALLEY_POINTS)[:, None] * (other - one))
     ridge = np.minimum(np.maximum.accumulate(logp), np.maximum.accumulate(logp[::-1])[::-1])
     return bool(np.nanmax(ridge - logp) > _VALLEY)
 
@@ -208,7 +231,7 @@ def _masses(modes: list[Mode]) -> Array:
 def relevant(modes: list[Mode]) -> tuple[list[Mode], Array]:
     """The modes that bear on the posterior's moments, best first, with their shares of the mass."""
     masses = _masses(modes)
-    order = np.argsort(-masses.round(5), kind="stable")
+    order = np.argsort(-masses.round(_ORDER_DIGITS), kind="stable")
     shares, best = masses[order], modes[order[0]].gaussian
     distances = np.array([np.abs((modes[index].gaussian.mean - best.mean) / best.sd).max() for index in order])
     is_guessed = np.array([not modes[index].peak.is_maximum for index in order])
@@ -217,8 +240,8 @@ def relevant(modes: list[Mode]) -> tuple[list[Mode], Array]:
 
 
 def describe(shares: Array) -> str:
-    largest = ", ".join(f"{share:.1%}" for share in np.sort(shares)[::-1][:4])
-    return f"{len(shares)} modes, {'the largest ' * (len(shares) > 4)}with about {largest} of the mass"
+    largest = ", ".join(f"{share:.1%}" for share in np.sort(shares)[::-1][:_MOST_LISTED])
+    return f"{len(shares)} modes, {'the largest ' * (len(shares) > _MOST_LISTED)}with about {largest} of the mass"
 
 
 def mode_regions(gaussians: list[Gaussian], shares: Array) -> Regions:

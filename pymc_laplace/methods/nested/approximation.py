@@ -49,7 +49,8 @@ def nested_approximation(peaks: Sequence[Peak], rng: np.random.Generator) -> Nes
 def _around(peak: Peak, rng: np.random.Generator) -> Nested | Refusal:
     model = peak.marginal.model
     if not len(peak.centre):
-        joint, interpolation = Joint(model, None, Listed(peak.nodes, is_skewed(peak.nodes))), 0.0
+        joint = Joint(model, None, Listed(peak.nodes, is_skewed(peak.nodes)))
+        interpolation = 0.0
     elif isinstance(explored := explore(peak, rng), Refusal):
         return explored
     else:

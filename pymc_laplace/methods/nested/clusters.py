@@ -28,6 +28,12 @@ from pymc_laplace.support.arrays import Array
 
 _MOST_TERMS = 7
 """Of Mehler's series for a cluster with several effects, whose rule integrates no higher degree well."""
+_LEAST_RATIO, _LEAST_RATIO_OF_SEVERAL = 1e-6, 1e-3
+"""A truncated series can turn negative. The floor is higher for several effects, whose series is cut sooner."""
+_LEAST_VARIANCE = 1e-12
+"""It keeps the skewness finite where all of a cluster's mass is on one node."""
+_WORTH_SPARSE = 1e6
+"""So many values repay building a sparse matrix. It affects only speed."""
 
 
 @dataclass(frozen=True)
@@ -91,7 +97,7 @@ def correct(
             log_mass += _between_clusters(means[0, 0], factor)
         centred = scores - means
         weighted = centred**2 * posterior
-        sd = np.sqrt(weighted.sum(axis=1) + 1e-12)
+        sd = np.sqrt(weighted.sum(axis=1) + _LEAST_VARIANCE)
         stretch[cols] *= sd
         skew[cols] += (weighted * centred).sum(axis=1) / sd**3
     for design, found, covariance in zip(designs, tilts, covariances, strict=True):
@@ -125,7 +131,7 @@ def _skew_outside_clusters(design: Design, found: Tilt, covariances: Values, fac
 def _by_label(values: Array, labels: Array, count: int) -> Array:
     return (
         values @ sparse.csr_array((np.ones(len(labels)), labels, np.arange(len(labels) + 1)), (len(labels), count))
-        if values.size > 1e6
+        if values.size > _WORTH_SPARSE
         else np.array([np.bincount(labels, line, count) for line in values])
     )
 
@@ -163,7 +169,7 @@ def _smooth_along_one(coefficients: Array, correlation: Array, order: int) -> tu
     ratios = basis[1:].T @ damped
     ratios *= correlation
     ratios += 1
-    return np.maximum(ratios, 1e-6, out=ratios), (basis[:-1].T * np.sqrt(np.arange(1, terms))) @ damped
+    return np.maximum(ratios, _LEAST_RATIO, out=ratios), (basis[:-1].T * np.sqrt(np.arange(1, terms))) @ damped
 
 
 def _several_effects(
@@ -183,4 +189,4 @@ def _several_effects(
         lower, current = current, (projected * current - np.sqrt(degree - 1) * explained * lower) / np.sqrt(degree)
         ratios += coefficient * current
     scores = np.einsum("gij,jq->iqg", root / np.linalg.norm(root, axis=2, keepdims=True), nodes)
-    return [_Member(site, labels, np.maximum(ratios, 1e-3), slopes)], weights, own, scores
+    return [_Member(site, labels, np.maximum(ratios, _LEAST_RATIO_OF_SEVERAL), slopes)], weights, own, scores

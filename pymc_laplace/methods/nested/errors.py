@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from pymc_laplace.checks.promise import Error, Errors
+from pymc_laplace.checks.promise import MARGIN, Error, Errors
 from pymc_laplace.contracts.fit import Check, Estimate
 from pymc_laplace.methods.nested.conditional import Conditional, Exact
 from pymc_laplace.methods.nested.latent import Latent, typical
@@ -16,11 +16,12 @@ from pymc_laplace.methods.nested.marginal import Marginal
 from pymc_laplace.methods.nested.peak import Peak
 from pymc_laplace.methods.nested.propagation import Sweep
 from pymc_laplace.methods.nested.remainder import remainder
-from pymc_laplace.support.arrays import Array
+from pymc_laplace.support.arrays import TINY, Array
 
 _MOST_CONVEXITY = 0.04
 """Per sd². Beyond this, a row's tilted tails may outreach its quadrature rule."""
 _SCORES = (-3.0, -1.5, 0.0, 1.5, 3.0)
+"""In sds: where a row's curvature is looked at, evenly across the bulk of its predictor."""
 _STEEPEST, _SLIGHT = 6, 0.01
 """Errors grow with at most this power of a scale. Where even that gives a bias below `_SLIGHT`, it is not measured."""
 _BEYOND_NODES = 0.005
@@ -67,9 +68,9 @@ def _bias(peak: Peak, hyper: Array, error: Estimate, seed: int) -> Error:
     """The errors grow with the latent block's scales, so their change is measured where those all grow."""
     is_scale = peak.marginal.model.is_scale
     direction = peak.root.T @ (is_scale | ~is_scale.any())
-    step = peak.root @ direction / (np.linalg.norm(direction) + 1e-300)
+    step = peak.root @ direction / (np.linalg.norm(direction) + TINY)
     growth = _STEEPEST * np.abs(step[is_scale]).max(initial=0) if is_scale.any() else float(len(step) > 0)
-    if (bound := growth * (abs(error.value) + 2 * error.se)) < _SLIGHT:
+    if (bound := growth * (abs(error.value) + MARGIN * error.se)) < _SLIGHT:
         return Error(bound)
     beyond = _log_error(peak.marginal, hyper + step, seed)
     return Error(abs(beyond.value - error.value), abs(beyond.se - error.se))

@@ -28,8 +28,20 @@ _PATIENCE = 240
 _NECK_WORK, _MOST_IN_NECK, _NECK_SPACING = 2e7, 40, 0.15
 """Near a scale of zero, nodes this far apart in its logarithm give latent correlations to within 0.03 or so."""
 _SAMPLE, _ADAPTATION, _LEAST_EFFICIENCY = 2_500, 30_000, 0.4
+"""Draws that give the surrogate's means to about `_TOLERANCE` at the least efficiency, and a budget to restore that."""
 _WORK, _FEWEST_ALLOWED, _MOST_NODES = 1.5e9, 40, 1_200
+"""A budget of about 1.5 s for nodes, and bounds on their number. Interpolating them takes cubic time."""
 _NOT_INTERPOLATED = Refusal("the hyperparameters' density could not be interpolated")
+_ALLOWED_PER_ENTRY = 8
+"""Further nodes for each entry of the Hessian, with which the trend's terms grow."""
+_ROUND_BASE, _ROUND_PER_AXIS, _CHEAP_ROUND_PER_AXIS = 4, 2, 12
+"""The fewest test points of a round: a few and one for each side of each axis, or more where they are cheap."""
+_FLATTENING = 0.5
+"""The density's power is lowered by this over √size, which moves draws out by about a third of an sd."""
+_FEWEST_IN_POOL, _POOL_PER_POINT = 600, 4
+"""Candidates from which the farthest are picked. Any ample number would do."""
+_LARGEST_RESIDUAL, _AVERAGING = 3, 2.5
+"""A cap, so that one miss counts as a factor of 20 at most; and an allowance on the 1/√nodes of independent errors."""
 
 
 @dataclass(frozen=True)
@@ -65,12 +77,14 @@ class _Nodes:
 
 def explore(peak: Peak, rng: np.random.Generator) -> Explored | Refusal:
     """Add nodes until the surrogate predicts them, and until taking them in no longer changes its moments."""
-    model, size, known = peak.marginal.model, len(peak.centre), _Nodes(peak)
+    model, size = peak.marginal.model, len(peak.centre)
+    known = _Nodes(peak)
     if (arms := outline(known.add, peak)) is None:
         return Refusal("the hyperparameters' density does not fall off")
     proposal = Mixture((Component(1.0, peak.centre, peak.root, usual_degrees(size)),), tuple(arms))
-    most = int(np.clip(_WORK / model.cost, _FEWEST_ALLOWED + 8 * size**2, _MOST_NODES))
-    fewest = max(4 + 2 * size, min(int(_NECK_WORK / model.cost), 12 * size))
+    most = int(np.clip(_WORK / model.cost, _FEWEST_ALLOWED + _ALLOWED_PER_ENTRY * size**2, _MOST_NODES))
+    if_cheap = min(int(_NECK_WORK / model.cost), _CHEAP_ROUND_PER_AXIS * size)
+    fewest = max(_ROUND_BASE + _ROUND_PER_AXIS * size, if_cheap)
     previous, error, best = None, np.inf, np.inf
     while surrogate := known.surrogate():
         sample = weigh(surrogate, proposal, _SAMPLE, rng)
@@ -79,7 +93,8 @@ def explore(peak: Peak, rng: np.random.Generator) -> Explored | Refusal:
         hidden = _hidden_mass(surrogate, sample, model)
         if previous:
             error = max(error, _change(previous, sample) / 2, hidden.sum())
-        best, count = min(best, error), len(known.nodes) + len(known.holes)
+        best = min(best, error)
+        count = len(known.nodes) + len(known.holes)
         if error < _TOLERANCE or count >= most or (previous and best > _HOPELESS and count > _PATIENCE):
             if not error < _HOPELESS:
                 break
@@ -125,8 +140,9 @@ def _fresh_points(surrogate: Surrogate, sample: Weighted, count: int, rng: np.ra
 
     Half are typical draws. The others are those furthest from any node, from a flattened surrogate.
     """
-    flattening = 0.5 / np.sqrt(surrogate.size) * np.where(np.isfinite(sample.logp), sample.logp, 0)
-    pool = np.unique(resample(smoothed(sample.log_ratios - flattening).values, max(600, 4 * count), rng))
+    flattening = _FLATTENING / np.sqrt(surrogate.size) * np.where(np.isfinite(sample.logp), sample.logp, 0)
+    flattened = smoothed(sample.log_ratios - flattening)
+    pool = np.unique(resample(flattened.values, max(_FEWEST_IN_POOL, _POOL_PER_POINT * count), rng))
     chosen = list(np.unique(resample(sample.weights.values, count // 2, rng)))
     places = surrogate.warp(sample.points)
     gaps = scipy.spatial.distance.cdist(places[pool], np.vstack([surrogate.places, places[chosen]])).min(axis=1)
@@ -139,6 +155,6 @@ def _fresh_points(surrogate: Surrogate, sample: Weighted, count: int, rng: np.ra
 
 def _remaining_error(residuals: Array, weights: Array, count: int) -> float:
     """The density's relative error bounds any moment's. Spread over many nodes, it mostly averages out."""
-    relative = np.expm1(np.minimum(residuals, 3))
+    relative = np.expm1(np.minimum(residuals, _LARGEST_RESIDUAL))
     spread = float(np.sqrt(weights @ relative**2))
-    return spread * min(1, 2.5 / np.sqrt(count)) * (1 + spread)
+    return spread * min(1, _AVERAGING / np.sqrt(count)) * (1 + spread)

@@ -19,6 +19,10 @@ from pymc_laplace.support.arrays import Array
 
 _SURPLUS, _MOST_EFFECTIVE = 1.5, 30_000
 """Effective draws of the hyperparameters for each one wanted, so that few are repeated, and the most that matter."""
+_POOL_EFFECTIVE, _SMALL_SHARE = 3 * FEWEST_EFFECTIVE, 1 / 4
+"""The pool has enough for 4,000 draws with the surplus. A sample below this share of it has few repeats."""
+_LEAST_EFFICIENCY = 0.05
+"""A budget: at most twenty proposals for each effective draw."""
 
 
 class Hyperparameters:
@@ -28,7 +32,7 @@ class Hyperparameters:
         surrogate = self.surrogate = explored.surrogate
         self._marginal, self._fresh = marginal, list[HyperNode]()
         self._proposal, self._pool, _ = adaptive_sample(
-            surrogate, explored.proposal, 3 * FEWEST_EFFECTIVE, rng, surrogate.on_both_scales
+            surrogate, explored.proposal, _POOL_EFFECTIVE, rng, surrogate.on_both_scales
         )
         self.log_normalizer = self._pool.weights.log_mean
         check = resampled_check(surrogate.on_both_scales(self._pool.points), self._pool.weights, np.inf)
@@ -36,9 +40,10 @@ class Hyperparameters:
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         pool = self._pool
-        if count < pool.weights.ess / 4:
+        if count < _SMALL_SHARE * pool.weights.ess:
             return pool.points[rng.permutation(resample(pool.weights.values, count, rng))]
-        missing = min(_SURPLUS * count, _MOST_EFFECTIVE) / max(pool.weights.efficiency, 0.05) - len(pool.points)
+        wanted = min(_SURPLUS * count, _MOST_EFFECTIVE)
+        missing = wanted / max(pool.weights.efficiency, _LEAST_EFFICIENCY) - len(pool.points)
         if missing > 0:
             pool = weigh(self.surrogate, self._proposal, int(missing) + 1, rng, pool)
         return pool.points[resample(pool.weights.values, count, rng)]
@@ -60,7 +65,8 @@ class Joint(Transport):
         self.model, self.hyper, self.latent = model, hyper, latent
         self.width, self.size = len(model.latent_index), len(model.latent_index) + len(model.hyper_index)
         self.log_normalizer = hyper.log_normalizer if hyper else Estimate(latent.centre.logp, 0.0)
-        self.logq_se, self.check = self.log_normalizer.se, Check(failure=hyper.failure if hyper else "")
+        self.logq_se = self.log_normalizer.se
+        self.check = Check(failure=hyper.failure if hyper else "")
 
     def conditions(self, count: int, rng: np.random.Generator) -> Array:
         return self.hyper.draw(count, rng) if self.hyper else np.zeros((count, 0))
@@ -167,7 +173,7 @@ class Separated(Transport):
         return image
 
     def invert(self, points: Array) -> tuple[Array, Array]:
-        (conditions, noise) = self.parts[0].invert(points)
+        conditions, noise = self.parts[0].invert(points)
         for part, rows in self._rows(conditions):
             noise[rows] = part.invert(points[rows])[1]
         return conditions, noise

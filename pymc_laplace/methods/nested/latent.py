@@ -20,10 +20,10 @@ from pymc_laplace.methods.nested.surrogate import Surrogate
 from pymc_laplace.support import progress, threads
 from pymc_laplace.support.arrays import Array, blocks
 
-_BLOCK_ELEMENTS, _FEWEST_ROWS = 2**16, 32
+_CACHE_ELEMENTS, _FEWEST_ROWS = 2**16, 32
 """Blocks stay in cache, but have enough rows to repay reading a factor."""
 _ALIKE = 0.1
-"""Nodes whose log sds differ by less than this share one factorisation."""
+"""Nodes whose sds differ by under about 10% share one factorisation, which gives only the correlations."""
 _SYMMETRIC = 0.05
 """A skewness below this moves a tail quantile by under 0.015 sd."""
 _BULK, _INTERPOLATED = 3, 12
@@ -31,9 +31,13 @@ _BULK, _INTERPOLATED = 3, 12
 _FEW_WANTED = 200
 """So few coordinates are drawn from their own dense covariance."""
 _WORTH_THREADS = 4e6
-_CACHED_NUMBERS = 2e7
+"""So many numbers take some tens of milliseconds to draw, which repays starting threads."""
+_CACHED_NUMBERS, _ENTRIES_PER_ROW = 2e7, 200
+"""A budget of 160 MB for factors, and a guess at the fill of a sparse one."""
 _SD_RATIO = (0.05, 4)
 """Far from the nodes, an interpolated sd may not stray further than this from the nearest one's."""
+_ENTRIES_PER_CALL = 1e4
+"""Roughly the matrix entries that cost as much as one call from Python. It affects only speed."""
 
 
 class _Marginals(NamedTuple):
@@ -65,7 +69,8 @@ class _Correlations:
             self.log_volume[own] -= factor.log_det / 2
         self._stack: Array | None = None
         # One product with a stack of small matrices is quicker than a call for each.
-        if len(factors) > 1 and sd.size * sd.shape[1] < 1e4 * len(factors) and isinstance(factors[0], DenseFactor):
+        are_small = sd.size * sd.shape[1] < _ENTRIES_PER_CALL * len(factors)
+        if len(factors) > 1 and are_small and isinstance(factors[0], DenseFactor):
             self._stack = np.empty((*sd.shape, sd.shape[1]))
             for factor, own in self._parts:
                 self._stack[own] = factor.inverse  # type: ignore[attr-defined]
@@ -126,7 +131,7 @@ class Latent(ABC):
         self._tables = [np.array([node.mean for node in nodes]), np.array([node.sd * node.stretch for node in nodes])]
         if is_skewed:
             self._tables.append(bend_for(np.array([np.broadcast_to(node.skew, width) for node in nodes])))
-        cached = max(2, int(_CACHED_NUMBERS / min(width**2, 200 * width)))
+        cached = max(2, int(_CACHED_NUMBERS / min(width**2, _ENTRIES_PER_ROW * width)))
         self._factor = lru_cache(cached)(partial(_factor, anchors))
 
     @abstractmethod
@@ -146,7 +151,9 @@ class Latent(ABC):
         logq = np.zeros(len(points))
         if not len(own):
             return logq
-        (weights, nearest), runs, tables = self._place(hyper), _runs(columns), [table[:, own] for table in self._tables]
+        weights, nearest = self._place(hyper)
+        runs = _runs(columns)
+        tables = [table[:, own] for table in self._tables]
 
         def write(sampler: _Sampler, rows: Array, seed: int) -> None:
             noise = np.random.default_rng(seed).standard_normal((len(rows), sampler.width))
@@ -158,7 +165,8 @@ class Latent(ABC):
         with threads.mapper(len(points) * len(own) > _WORTH_THREADS) as each:
             for index in np.unique(nearest):
                 sampler = _sampler(self._factor(index), self._anchors[index].sd, own)
-                members, length = np.flatnonzero(nearest == index), max(_FEWEST_ROWS, _BLOCK_ELEMENTS // sampler.width)
+                members = np.flatnonzero(nearest == index)
+                length = max(_FEWEST_ROWS, _CACHE_ELEMENTS // sampler.width)
                 parts = [members[block] for block in blocks(len(members), length)]
                 for _ in each(partial(write, sampler), parts, rng.integers(2**63, size=len(parts))):
                     progress.advance(index + 1, len(self._anchors))

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pymc_laplace.linalg.base import Precision
-from pymc_laplace.methods.gaussian.newton import Climb, Ending, climb
+from pymc_laplace.methods.gaussian.newton import TRIAL_STEPS, Climb, Ending, climb
 from pymc_laplace.methods.nested import clusters, sites
 from pymc_laplace.methods.nested.conditional import Conditional, Exact, Split
 from pymc_laplace.methods.nested.propagation import CONVERGED, Sweep, converge
@@ -19,11 +19,15 @@ from pymc_laplace.support import progress
 from pymc_laplace.support.arrays import Array
 
 TOLERANCE = 1e-4
+"""On the log density: a change this small moves no moment by more than about as many sds."""
 _USABLE = 10 * CONVERGED
 """Sweeps that end with a larger mismatch have not converged."""
-_REMEMBERED_NUMBERS, _MOST_REMEMBERED = 2e7, 60
+_REMEMBERED_NUMBERS, _FEWEST_REMEMBERED, _MOST_REMEMBERED = 2e7, 3, 60
+"""A budget of 160 MB for warm starts. The fewest hold a central difference, and the most keep the look-up quick."""
 _EXACT_SDS, _PROBES = 500, 16
 """Without sites, only ratios of sds between nodes are used. In a large block, common random numbers estimate them."""
+_MODE_TOLERANCE = 1e-8
+"""On the squared Newton decrement: 1e-4 sd, since sweeps follow."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,7 @@ class _WarmStarts:
     def add(self, hyper: Array, sweep: Sweep) -> None:
         self._recent.appendleft((hyper, sweep.mean, [tilt.matched for tilt in sweep.tilts]))
         numbers = len(sweep.mean) + sum(3 * tilt.shift.size for tilt in sweep.tilts)
-        if len(self._recent) > np.clip(_REMEMBERED_NUMBERS // numbers, 3, _MOST_REMEMBERED):
+        if len(self._recent) > np.clip(_REMEMBERED_NUMBERS // numbers, _FEWEST_REMEMBERED, _MOST_REMEMBERED):
             self._recent.pop()
 
 
@@ -101,7 +105,7 @@ class Marginal:
         exact = Exact(conditional)
         for point in (start, self.start):
             if np.isfinite(exact.logp(point[None])[0]):
-                return climb(exact, point, tolerance=1e-8, most_steps=50)
+                return climb(exact, point, _MODE_TOLERANCE, TRIAL_STEPS)
         return None
 
     def _from_mode(self, conditional: Conditional, start: Array) -> Sweep | None:
@@ -122,5 +126,6 @@ class Marginal:
         except np.linalg.LinAlgError:  # a cluster's own effects are collinear
             return None
         mean = sweep.mean + factor.solve(conditional.slope(sweep.mean, fix.slopes, with_rest=False))
-        sd, is_converged = np.sqrt(factor.variances), sweep.mismatch < _USABLE
+        sd = np.sqrt(factor.variances)
+        is_converged = sweep.mismatch < _USABLE
         return HyperNode(hyper, logp + fix.log_mass, mean, sweep.precision, sd, fix.stretch, fix.skew, is_converged)

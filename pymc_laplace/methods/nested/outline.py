@@ -18,12 +18,21 @@ from pymc_laplace.support.arrays import Array
 _FIRST = 4.3
 """The first step, in sds. A Gaussian falls by 9 over it, so one node can end the walk."""
 _GROWTH, _FARTHEST, _MOST_STEPS = 1.6, 200.0, 24
+"""Steps lengthen geometrically, so a long tail takes few. One that outlasts so many sds or steps never ends."""
 _QUADRATIC = 1.4
 """The factor within which both falls must be a Gaussian's for the ridge to count as straight."""
 _DIFFERENCE, _MOST_CLIMBS = 0.3, 4
+"""A step for slopes, in sds, that is wide enough to hide the marginal's tolerance; and a budget of climbs."""
 _LIKELIHOOD_ROOM = 2.0
 """How far the likelihood along a ridge may plausibly rise above that at the posterior's mode."""
-_ARM_SHARE = 0.1
+_ARM_SHARE, _ARM_WIDTH = 0.1, 0.7
+"""The ridges' weight beside the peak's 1, which costs a tenth of the draws at most; and their width beside its."""
+_ARM_OFFSET = 1 / 4
+"""The share of a step at which its component is centred, since the mass lies at the near end."""
+_MOST_VARIANCE_LOST = 0.9
+"""A straight path may take this share of another scale's variance, which must stay positive."""
+_SHORTENING, _LENGTHENING, _NEAR_VERTEX = 5, 4, (0.7, 1.4)
+"""Factors within which a parabola is trusted. A trial this near its vertex has four fifths of its gain or more."""
 
 
 class _Stop(NamedTuple):
@@ -45,8 +54,8 @@ def outline(add: Callable[[Array], float], peak: Peak) -> list[Component] | None
 def _component(peak: Peak, near: _Stop, far: _Stop) -> Component:
     """As wide as the peak across the ridge, and as long as the step along it."""
     step = far.point - near.point
-    root = np.linalg.qr(np.vstack([0.7 * peak.root.T, step / 2]), mode="r").T
-    return Component(np.exp(-near.fall / 2), near.point + step / 4, root, usual_degrees(len(step)))
+    root = np.linalg.qr(np.vstack([_ARM_WIDTH * peak.root.T, step / 2]), mode="r").T
+    return Component(np.exp(-near.fall / 2), near.point + _ARM_OFFSET * step, root, usual_degrees(len(step)))
 
 
 class _Walk:
@@ -54,9 +63,8 @@ class _Walk:
         self._add, self._peak, self._axis, self._model = add, peak, axis, peak.marginal.model
         covariance = peak.root @ peak.root.T
         self._direction = sign * covariance[axis] / np.sqrt(covariance[axis, axis])
-        values, vectors = np.linalg.eigh(
-            np.eye(len(covariance)) - np.outer(*[peak.root[axis]] * 2) / covariance[axis, axis]
-        )
+        projection = np.eye(len(covariance)) - np.outer(peak.root[axis], peak.root[axis]) / covariance[axis, axis]
+        values, vectors = np.linalg.eigh(projection)
         self._across = (peak.root @ vectors[:, values > 0.5]).T
         """Rows that span the other hyperparameters, in their conditional sds."""
 
@@ -73,7 +81,8 @@ class _Walk:
         while stops[-1].fall < DEEP:
             if length > _FARTHEST or len(stops) > _MOST_STEPS:
                 return None
-            off_line, length = stops[-1].point - self._straight(length), _GROWTH * length
+            off_line = stops[-1].point - self._straight(length)
+            length *= _GROWTH
             stops.append(self._climbed(self._at(self._straight(length) + off_line)))
         return stops
 
@@ -83,7 +92,7 @@ class _Walk:
         if not (is_scale[axis] and offset[axis] < 0):
             return self._peak.centre + offset
         others = self._direction * np.expm1(2 * offset[axis]) / (2 * self._direction[axis])
-        others = np.where(is_scale, np.log1p(np.maximum(2 * others, -0.9)) / 2, others)
+        others = np.where(is_scale, np.log1p(np.maximum(2 * others, -_MOST_VARIANCE_LOST)) / 2, others)
         return self._peak.centre + np.where(np.arange(len(offset)) == axis, offset, others)
 
     def _climbed(self, stop: _Stop) -> _Stop:
@@ -108,14 +117,12 @@ class _Walk:
 
     def _line_search(self, stop: _Stop, slopes: Array) -> _Stop:
         """Newton's step, no longer than would reach the peak's height; then the vertex of a parabola."""
-        promise = slopes @ slopes
-        length = min(1.0, 2 * stop.fall / promise)
+        decrement = slopes @ slopes
+        length = min(1.0, 2 * stop.fall / decrement)
         trial = self._at(stop.point + length * slopes @ self._across)
-        bend = (trial.fall - stop.fall + length * promise) / length**2
-        vertex = float(np.clip(promise / (2 * bend), length / 5, 4 * length)) if bend > 0 else 4 * length
-        is_near = 0.7 * length < vertex < 1.4 * length
-        return (
-            trial
-            if is_near
-            else min(trial, self._at(stop.point + vertex * slopes @ self._across), key=lambda s: s.fall)
-        )
+        bend = (trial.fall - stop.fall + length * decrement) / length**2
+        longest = _LENGTHENING * length
+        vertex = float(np.clip(decrement / (2 * bend), length / _SHORTENING, longest)) if bend > 0 else longest
+        if _NEAR_VERTEX[0] * length < vertex < _NEAR_VERTEX[1] * length:
+            return trial
+        return min(trial, self._at(stop.point + vertex * slopes @ self._across), key=lambda s: s.fall)

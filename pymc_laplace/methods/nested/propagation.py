@@ -20,8 +20,11 @@ from pymc_laplace.support.arrays import Array
 CONVERGED = 0.01
 """The mismatch at which sweeps stop. The log density is stationary at the fixed point, so it is off by less."""
 _MOST_SWEEPS = 25
+"""A budget. Sweeps that each leave `_SLOW` of the mismatch still cut it 7,000 times."""
 _SLOW, _DAMPING, _LEAST_STEP = 0.7, 0.6, 0.05
 """A sweep that leaves more than `_SLOW` of the mismatch may be oscillating, and shortens the step by `_DAMPING`."""
+_STEP_PER_GAIN, _MOST_SETBACK = 3, 2
+"""A damped sweep need only remove a third of its step's share. One that doubles the mismatch is taken back."""
 
 
 @dataclass(frozen=True)
@@ -46,9 +49,9 @@ def converge(conditional: Conditional, start: Array, stand_ins: list[StandIn], o
             break
         moved = [old.towards(tilt.matched, step) for old, tilt in zip(best.stand_ins, best.tilts, strict=True)]
         trial = _sweep(conditional, best.mean, moved, orders)
-        if trial is None or trial.mismatch > best.mismatch * max(_SLOW, 1 - step / 3):
+        if trial is None or trial.mismatch > best.mismatch * max(_SLOW, 1 - step / _STEP_PER_GAIN):
             step *= _DAMPING
-        best = trial if trial and trial.mismatch < 2 * best.mismatch else best
+        best = trial if trial and trial.mismatch < _MOST_SETBACK * best.mismatch else best
     return best
 
 

@@ -15,11 +15,12 @@ from pymc_laplace.methods.nested.clusters import Effect, effects_of
 from pymc_laplace.methods.nested.conditional import Conditional
 from pymc_laplace.methods.nested.propagation import Sweep
 from pymc_laplace.methods.nested.sites import hermite_coefficients, third_cumulants
-from pymc_laplace.support.arrays import Array
+from pymc_laplace.support.arrays import TINY, Array
 
 _WORK, _FEWEST, _MOST = 3e5, 8, 32
 """In rows for all samples together. Rows are alike, so a few give the sum to within a third."""
 _HIGHEST_DEGREE = 6
+"""The highest that the usual rule of 7 nodes resolves."""
 
 
 class _Site(NamedTuple):
@@ -33,24 +34,24 @@ class _Site(NamedTuple):
 def remainder(conditional: Conditional, sweep: Sweep, rng: np.random.Generator) -> Estimate:
     sites = [_site(conditional, sweep, index) for index in range(len(sweep.tilts))]
     sizes = [np.sqrt((s.third**2).sum(axis=(0, 1, 2)) + (s.higher**2).sum(axis=0)) for s in sites]
-    starts, chances = np.cumsum([0, *map(len, sizes)]), np.concatenate(sizes) + 1e-300
+    starts = np.cumsum([0, *map(len, sizes)])
+    chances = np.concatenate(sizes) + TINY
     chances /= chances.sum()
     count = int(np.clip(_WORK // len(chances), _FEWEST, _MOST))
     predictors, terms = conditional.state(sweep.mean[None])[1], []
     for flat in rng.choice(len(chances), count, p=chances):
         index = int(np.searchsorted(starts, flat, side="right")) - 1
-        correlations = _correlations(conditional, sweep, predictors, index, flat - starts[index])
-        pairs = (
-            _pairs(sites[index], flat - starts[index], other, own)
-            for other, own in zip(sites, correlations, strict=True)
-        )
+        row = flat - starts[index]
+        correlations = _correlations(conditional, sweep, predictors, index, row)
+        pairs = (_pairs(sites[index], row, other, own) for other, own in zip(sites, correlations, strict=True))
         terms.append(np.delete(np.concatenate(list(pairs)), flat).sum() / chances[flat] / 2)
     return Estimate(float(np.mean(terms)), float(np.std(terms, ddof=1) / np.sqrt(count)))
 
 
 def _site(conditional: Conditional, sweep: Sweep, index: int) -> _Site:
     design, tilt = conditional.designs[index], sweep.tilts[index]
-    higher = hermite_coefficients(tilt)[4 : _HIGHEST_DEGREE + 1] if design.width == 1 else np.zeros((0, design.length))
+    degrees = slice(4, _HIGHEST_DEGREE + 1)
+    higher = hermite_coefficients(tilt)[degrees] if design.width == 1 else np.zeros((0, design.length))
     return _Site(
         third_cumulants(tilt) / np.sqrt(6), higher, effects_of(design, tilt, sweep.covariances[index], sweep.factor)
     )

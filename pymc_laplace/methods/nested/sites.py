@@ -16,6 +16,12 @@ ORDERS = {1: 7, 2: 5, 3: 4}
 """Nodes along each of so many dimensions, unless a row asks for more: at most 64 in all."""
 _ORDERS_BY_ROUGHNESS = ((1e-4, 5), (1e-3, 7), (8e-3, 11), (np.inf, 21))
 """A row's variance of its ratio, and an order that suffices below it. The check measures what that leaves."""
+_LEAST_LOG_RATIO = -700
+"""Its exponential is still a normal float."""
+_SHRINKAGE = 1e-3
+"""Of a tilted covariance towards the identity, so that one sweep sharpens a row at most 1,000 times."""
+_FLOOR_SHARE, _LEAST_VARIANCE, _JITTER = 1e-9, 1e-200, 1e-6
+"""Added to a row's variances: a share of the site's mean, a constant in case that is 0, and a share of their own."""
 
 
 @cache
@@ -73,20 +79,21 @@ def tilt(term: Callable[[Array], Array], stand_in: StandIn, mean: Array, covaria
     ratios += exact
     peak = np.fmax.reduce(ratios, axis=0)
     ratios -= peak
-    np.exp(np.fmax(ratios, -700, out=ratios), out=ratios)
+    np.exp(np.fmax(ratios, _LEAST_LOG_RATIO, out=ratios), out=ratios)
     moments = (powers * weights) @ ratios
     ratios /= moments[0]
     shift = moments[1 : 1 + width] / moments[0]
     spread = (moments[1 + width :] / moments[0]).reshape(width, width, -1) - shift[:, None] * shift
     identity = np.eye(width)[:, :, None]
-    sharpness, back = _inverse(spread + 1e-3 * (identity - spread)), _inverse(root)
+    tilted_precision = _inverse(spread + _SHRINKAGE * (identity - spread))
+    whitener = _inverse(root)
     matched = StandIn(
         mean,
-        _apply(_transposed(back), slope + _apply(sharpness, shift)),
-        _product(_transposed(back), _product(precision + sharpness - identity, back)),
+        _apply(_transposed(whitener), slope + _apply(tilted_precision, shift)),
+        _product(_transposed(whitener), _product(precision + tilted_precision - identity, whitener)),
     )
     mismatch = float((shift**2).sum() / 2 + ((spread - identity) ** 2).sum() / 4)
-    return Tilt(order, back, ratios, peak + np.log(moments[0]), shift, mismatch, matched)
+    return Tilt(order, whitener, ratios, peak + np.log(moments[0]), shift, mismatch, matched)
 
 
 def first_order(width: int) -> int:
@@ -146,8 +153,8 @@ def _inverse(matrices: Array) -> Array:
 def _cholesky(covariance: Array) -> Array:
     """With a floor, since a row's predictors may be constant or collinear."""
     variances = np.abs(np.einsum("iin->in", covariance))
-    floor = 1e-9 * variances.mean(axis=1, keepdims=True) + 1e-200
+    floor = _FLOOR_SHARE * variances.mean(axis=1, keepdims=True) + _LEAST_VARIANCE
     if len(covariance) == 1:
         return np.sqrt(variances + floor)[None]
-    padded = covariance + np.eye(len(covariance))[:, :, None] * (1e-6 * variances + floor)
+    padded = covariance + np.eye(len(covariance))[:, :, None] * (_JITTER * variances + floor)
     return np.moveaxis(np.linalg.cholesky(np.moveaxis(padded, -1, 0)), 0, -1)

@@ -14,7 +14,9 @@ from pymc_laplace.support.arrays import Array
 _KNEE = 1.5
 """a: the hyperbola is a parabola over the bulk, and straight in the tails."""
 _MOST_BEND = 0.85
+"""The map is increasing only for |c| < 1. Here its tails' widths differ by a factor of 12."""
 _NODES, _WEIGHTS = hermite_rule(40)
+"""Ample for the moments of √(z² + a²) below, which are computed once."""
 _ARCH = np.hypot(_NODES[0], _KNEE)
 _MEAN = _WEIGHTS @ _ARCH
 _VARIANCE, _THIRD = _WEIGHTS @ (_ARCH - _MEAN) ** 2, _WEIGHTS @ (_ARCH - _MEAN) ** 3

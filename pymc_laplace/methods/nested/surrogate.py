@@ -18,7 +18,7 @@ from pymc_laplace.support.arrays import LARGEST_EXPONENT, Array
 DEEP = 7.5
 """A fall in log density beyond which the mass is negligible: about the exempt mass, under an exponential tail."""
 _NEAR_ZERO = -2.0
-"""A scale that can shrink by this factor on the log scale has a plateau."""
+"""A scale whose logarithm can fall by so much, to a seventh, counts as having a plateau towards zero."""
 _LOW_KNEE, _HIGH_KNEE = 0.05, 10.0
 """Far enough below and above the peak for the bulk to be on a log scale and on a linear one."""
 _FLOOR, _DEEPEST = 10.0, 100.0
@@ -28,6 +28,7 @@ _SMOOTHING = 1e-4
 _STEEPEST_RISE, _REACH = 3.0, 1.5
 """A Gaussian's slope 3 sds out; and how far from all nodes, beyond a typical draw's length, the fit is trusted."""
 _COST_PER_NODE = 15.0
+"""A rough allowance for one point's distance to a node and its basis function."""
 
 
 @dataclass(frozen=True)

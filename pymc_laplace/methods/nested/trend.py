@@ -5,9 +5,11 @@ import numpy as np
 from pymc_laplace.support.arrays import Array
 
 _KNOT_QUANTILES = np.array([0.0, 0.04, 0.15, 0.35, 0.65, 0.85, 0.96, 1.0])
-"""About one sd apart, for a Gaussian. The outer two bound the range."""
+"""About 0.7 sd apart, for a Gaussian. The outer two bound the range."""
 _RIDGE, _SPLINE_RIDGE = 1e-5, 0.01
 """The first only keeps the equations regular. The second holds the splines back until nodes call for them."""
+_FALL_POWER = 3
+"""A node's weight halves a little beyond a typical draw's fall, and then drops with this power of it."""
 
 
 class Trend:
@@ -18,7 +20,8 @@ class Trend:
         self._knots = np.array([np.quantile(np.unique(column.round(1)), _KNOT_QUANTILES) for column in scores.T]).T
         pairs, splines = np.triu_indices(size), self._splines(scores)
         polynomial = np.column_stack([np.ones(len(scores)), scores, scores[:, pairs[0]] * scores[:, pairs[1]]])
-        features, weights = np.hstack([polynomial, splines]), 1 / (1 + (falls / (2 + size / 2)) ** 3)
+        features = np.hstack([polynomial, splines])
+        weights = 1 / (1 + (falls / (2 + size / 2)) ** _FALL_POWER)
         penalty = np.repeat([_RIDGE, _SPLINE_RIDGE], [polynomial.shape[1], splines.shape[1]])
         weighted = features.T * weights**2
         fitted = np.linalg.solve(weighted @ features + np.diag(penalty), weighted @ values)

@@ -10,20 +10,27 @@ import numpy as np
 from pymc_laplace.checks.promise import LARGEST_EVIDENCE_SE
 from pymc_laplace.contracts.fit import Estimate
 from pymc_laplace.methods.refined.bridge import bridge
-from pymc_laplace.methods.refined.hamiltonian import Tuning
+from pymc_laplace.methods.refined.hamiltonian import CONDITION_MOVES, Tuning
 from pymc_laplace.methods.refined.warmup import Warm, retuned
 from pymc_laplace.support import progress
-from pymc_laplace.support.arrays import Array
+from pymc_laplace.support.arrays import TINY, Array
 
 _DIRECT_DRAWS = 2_000
+"""Where the two overlap well, so many give an se of 0.02 or less."""
 _GOOD_ENOUGH = LARGEST_EVIDENCE_SE / 2
+"""Half of the promised limit, since an se is itself an estimate."""
 _FEW_PATHS = 1.5
 """A few dozen paths miss the tails of their weights. In the calibration study, the real errors were so much larger."""
 _DISSIPATION = 1.5
 """The variance of a path's log weight, if each transition gave an independent draw. Near the best use of the work."""
 _LONGEST_STRIDE = 0.5
-"""The change of β in one step, times the sd of ln w."""
+"""The change of β in one step, times the sd of ln w. For a normal ln w, the step's weights are 78% efficient."""
 _MOST_ROUNDS = 4
+"""A budget. So many rounds halve the se of one."""
+_CENTRAL, _CENTRAL_SDS, _LEAST_SPREAD = (0.07, 0.93), 3, 1e-9
+"""These quantiles of a normal are 3 sds apart. The floor keeps a stride finite."""
+_GAIN = 0.5
+"""Of the tuning along a path. It is below warm-up's, since each step changes the target little."""
 
 type Schedule = list[tuple[float, Tuning]]
 
@@ -33,28 +40,26 @@ def log_normalizer(warm: Warm, points: Array, log_ratios: Array, most_evaluation
     progress.stage("Estimating the evidence")
     kernel = warm.kernel
     drawn, logq = kernel.transport.sample(_DIRECT_DRAWS, kernel.rng)
-    effective = min(log_ratios.size, len(log_ratios) * log_ratios.var() / (log_ratios.mean(axis=1).var() + 1e-300))
+    effective = min(log_ratios.size, len(log_ratios) * log_ratios.var() / (log_ratios.mean(axis=1).var() + TINY))
     estimate = bridge(log_ratios.ravel(), np.nan_to_num(kernel.target.logp(drawn) - logq, nan=-np.inf), effective)
     if not estimate.se < _GOOD_ENOUGH:
         annealed = _annealed(warm, points, _spread(log_ratios.ravel()), most_evaluations)
-        estimate = (
-            estimate
-            if estimate.se < _FEW_PATHS * annealed.se or np.isnan(annealed.se)
-            else Estimate(annealed.value, _FEW_PATHS * annealed.se)
-        )
+        if not (estimate.se < _FEW_PATHS * annealed.se or np.isnan(annealed.se)):
+            estimate = Estimate(annealed.value, _FEW_PATHS * annealed.se)
     se = float(np.hypot(estimate.se, kernel.transport.logq_se))
     return Estimate(estimate.value, se) if se <= LARGEST_EVIDENCE_SE else Estimate()
 
 
 def _spread(values: Array) -> float:
     """An sd that a few extreme values do not decide."""
-    return float(np.diff(np.quantile(values, [0.07, 0.93]))[0] / 3) + 1e-9
+    return float(np.diff(np.quantile(values, _CENTRAL))[0] / _CENTRAL_SDS) + _LEAST_SPREAD
 
 
 def _annealed(warm: Warm, points: Array, length: float, most_evaluations: float) -> Estimate:
     """`length` is that of the whole path, in sds of ln w. Rounds are added until the estimate is good enough."""
-    rng, chains, stride = warm.kernel.rng, len(warm.state.noise), min(_DISSIPATION / length, _LONGEST_STRIDE)
-    most_steps = most_evaluations / (2 * warm.tuning.steps + 8)
+    rng, chains = warm.kernel.rng, len(warm.state.noise)
+    stride = min(_DISSIPATION / length, _LONGEST_STRIDE)
+    most_steps = most_evaluations / (2 * (warm.tuning.steps + CONDITION_MOVES))
     if length / stride > most_steps:
         return Estimate()
     down, schedule = _descend(warm, points[rng.choice(len(points), chains, replace=False)], stride, int(most_steps))
@@ -70,13 +75,14 @@ def _annealed(warm: Warm, points: Array, length: float, most_evaluations: float)
 def _descend(warm: Warm, starts: Array, stride: float, most_steps: int) -> tuple[Array, Schedule]:
     """From the target to the approximation, choosing the powers and the tuning on the way."""
     kernel, tuning = warm.kernel, warm.tuning
-    state, power, total = kernel.at(*kernel.transport.invert(starts)), 1.0, np.zeros(len(starts))
+    state = kernel.at(*kernel.transport.invert(starts))
+    power, total = 1.0, np.zeros(len(starts))
     schedule: Schedule = []
     while len(schedule) < most_steps and (fall := stride / _spread(state.log_ratios)) < power:
         total, power = total + fall * state.log_ratios, power - fall
         schedule.append((power, tuning))
         moved = kernel.transition(state, tuning, power)
-        state, tuning = moved.state, retuned(tuning, moved, gain=0.5)
+        state, tuning = moved.state, retuned(tuning, moved, _GAIN)
     return total + power * state.log_ratios, schedule
 
 

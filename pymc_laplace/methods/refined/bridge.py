@@ -1,4 +1,7 @@
-"""The log normaliser from draws of both the target and an approximation, by bridge sampling (Meng and Wong 1996)."""
+"""The log normaliser from draws of both the target and an approximation, by bridge sampling (Meng and Wong 1996).
+
+With ℓ = ln p - ln q and the logistic function σ, ln Z solves E_q σ(ℓ - ln Z) = E_p σ(ln Z - ℓ).
+"""
 
 import numpy as np
 from scipy import special
@@ -10,7 +13,8 @@ from pymc_laplace.linalg.dense import cholesky
 from pymc_laplace.methods.gaussian.laplace import Gaussian
 from pymc_laplace.support.arrays import Array
 
-_BISECTIONS = 60
+_SATURATED, _WIDEST_BRACKET, _BISECTIONS = 50, 1e6, 60
+"""So far out σ is within 1e-21 of its limit, which brackets the root. The widest bracket is halved to 1e-12."""
 _DRAWS_PER_PARAMETER = 20
 """With fewer, a fitted covariance is too noisy for its Gaussian to overlap the target."""
 
@@ -21,8 +25,8 @@ def bridge(of_target: Array, of_approximation: Array, effective: float) -> Estim
     Only `effective` of the target's draws count as independent.
     """
     both = np.append(of_target, of_approximation)
-    low, high = both[np.isfinite(both)].min() - 50, both[np.isfinite(both)].max() + 50
-    low = max(low, high - 1e6)
+    low, high = both[np.isfinite(both)].min() - _SATURATED, both[np.isfinite(both)].max() + _SATURATED
+    low = max(low, high - _WIDEST_BRACKET)
     for _ in range(_BISECTIONS):
         value = (low + high) / 2
         towards, back = special.expit(of_approximation - value), special.expit(value - of_target)

@@ -1,9 +1,11 @@
 """Draws from many short Markov chains that start at an approximation's draws, and the verdict on them.
 
-The chains are independent, so the spread between their means measures the Monte Carlo error of every quantity,
-whatever its autocorrelation (Margossian et al., arXiv 2110.13017). They run until that error is small enough.
+Each transition leaves the target invariant (`hamiltonian`). The K chains are independent, so if their means of a
+quantity have the variance B, its Monte Carlo error is √(B / K), whatever its autocorrelation (Margossian et al.,
+arXiv 2110.13017). They run until that error is small enough.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -14,9 +16,9 @@ from pymc_laplace.checks.stein import Probe
 from pymc_laplace.contracts.approximation import Refusal, Transport, columns
 from pymc_laplace.contracts.candidate import Candidate
 from pymc_laplace.contracts.fit import Check, Fit, Request
-from pymc_laplace.contracts.target import GRADIENT_COST, Target
+from pymc_laplace.contracts.target import DRAW_COST, GRADIENT_COST, Target
 from pymc_laplace.methods.refined.annealing import log_normalizer
-from pymc_laplace.methods.refined.hamiltonian import Kernel
+from pymc_laplace.methods.refined.hamiltonian import CONDITION_MOVES, Kernel
 from pymc_laplace.methods.refined.warmup import Warm, warm_up
 from pymc_laplace.support import progress
 from pymc_laplace.support.arrays import Array
@@ -27,13 +29,22 @@ _FEWEST_CHAINS, _MOST_CHAINS = 32, 64
 _ASSURED_GRADIENTS, _SPARE_WORK = 400_000, 1.2e10
 """NUTS takes about so many gradients on a target that defeats the approximations, after compiling for this long."""
 _BURN_IN = 0.25
-"""However long the chains must run, this share is discarded: at least three autocorrelation times."""
+"""Up to this share of an extended run is discarded: about three autocorrelation times, if the run passes."""
 _DIVERGENT_SHARE, _MOST_RETRIES = 1e-3, 2
 """Divergences mark mass that the chains cannot reach. At this share, even 3 sds out, it moves an sd by 0.5%."""
 _RESERVE = 1.3
 """The chains aim beyond the limit, since their error's estimate is noisy."""
-_SHRINKAGES = (1.0, 0.3, 0.1, 0.01)
+_SHRINKAGES, _ENOUGH_POSSIBLE = (1.0, 0.3, 0.1, 0.01), 1 / 4
+"""Starts are drawn ever closer in, until this share is possible: eight chains or more, for the rest to copy."""
 _NO_EVIDENCE = "The evidence was not estimated: annealing would have taken far longer than the draws."
+_WORK_PER_OVERHEAD, _KERNEL_OVERHEAD = 4, 1e5
+"""Chains are added until a call's overhead is a fifth of its time. The second is a rough allowance for a step's own."""
+_COPIES = 3
+"""Of the draws in memory: up to two before thinning, and the one that is returned."""
+_WARM_UP_SHARE = 1 / 4
+"""Of the budget. It leaves most for the draws."""
+_EXTENSION, _LEAST_EXTENSION = (0.5, 2), 1 / 4
+"""A run grows by such shares of its length, since its error is noisy. The last would cut that by only a tenth."""
 
 
 class _Run:
@@ -92,13 +103,13 @@ class _Draws(NamedTuple):
 def refined_draws(candidate: Candidate[Transport], request: Request) -> Fit | Refusal:
     progress.stage("Refining the draws")
     target, rng = candidate.target, request.rng
-    chains = int(np.clip(4 * target.overhead / target.cost, _FEWEST_CHAINS, _MOST_CHAINS))
-    length = -(-max(request.count, 2 * FEWEST_EFFECTIVE) // chains)
-    require_draws(3 * chains * length, target.size)
+    chains = int(np.clip(_WORK_PER_OVERHEAD * target.overhead / target.cost, _FEWEST_CHAINS, _MOST_CHAINS))
+    length = math.ceil(max(request.count, 2 * FEWEST_EFFECTIVE) / chains)
+    require_draws(_COPIES * chains * length, target.size)
     kernel, most = Kernel(target, candidate.approximation, rng), _most_evaluations(target, chains)
     if (state := _first_state(kernel, chains)) is None:
         return Refusal(IMPOSSIBLE_DRAWS)
-    warm = warm_up(kernel, state, most / 4)
+    warm = warm_up(kernel, state, _WARM_UP_SHARE * most)
     if warm.evaluations + length * warm.tuning.steps > most and not request.keeps_failures:
         return Refusal(f"the chains need {warm.tuning.steps} steps or more for each draw")
     run = _without_divergences(warm, length, most)
@@ -118,14 +129,16 @@ def _first_state(kernel: Kernel, chains: int) -> Probe | None:
     for shrinkage in _SHRINKAGES:
         noise = shrinkage * kernel.rng.standard_normal((chains, kernel.transport.width))
         state = kernel.at(kernel.transport.conditions(chains, kernel.rng), noise)
-        if state.is_possible.mean() > 1 / 4:
+        if state.is_possible.mean() > _ENOUGH_POSSIBLE:
             return state
     return state if state.is_possible.any() else None
 
 
 def _most_evaluations(target: Target, chains: int) -> float:
     """Each is one gradient for all chains."""
-    work = GRADIENT_COST * (target.overhead + chains * target.cost) + 40 * chains * target.size + 1e5
+    work = (
+        GRADIENT_COST * (target.overhead + chains * target.cost) + DRAW_COST * chains * target.size + _KERNEL_OVERHEAD
+    )
     return max(_ASSURED_GRADIENTS / chains, _SPARE_WORK / work)
 
 
@@ -147,12 +160,14 @@ def _until_precise(candidate: Candidate[Transport], run: _Run, most: float, ambi
     while True:
         draws = run.draws()
         noise = noise_of_chains(candidate.quantities(draws.flat_points).reshape(*draws.logp.shape, -1))
-        affordable = (most - run.warm.evaluations) / (run.warm.tuning.steps + 4 * bool(run.warm.state.conditions.size))
+        per_transition = run.warm.tuning.steps + CONDITION_MOVES * bool(run.warm.state.conditions.size)
+        affordable = (most - run.warm.evaluations) / per_transition
         is_hopeless = (noise.shortfall - 1) * run.transitions > affordable or run.divergent_share > 2 * _DIVERGENT_SHARE
         is_hopeless |= run.is_long and not coverage_check(candidate.regions, draws.flat_points).passed
-        if noise.shortfall * ambition <= 1 or is_hopeless or affordable < run.transitions / 4:
+        if noise.shortfall * ambition <= 1 or is_hopeless or affordable < _LEAST_EXTENSION * run.transitions:
             return draws, noise
-        run.advance(int(min(run.transitions * np.clip(_RESERVE * ambition * noise.shortfall - 1, 0.5, 2), affordable)))
+        extension = np.clip(_RESERVE * ambition * noise.shortfall - 1, *_EXTENSION)
+        run.advance(int(min(run.transitions * extension, affordable)))
 
 
 def _verdict(candidate: Candidate[Transport], run: _Run, draws: _Draws, noise: Noise, count: int) -> Check:

@@ -19,11 +19,13 @@ from pymc_laplace.support.arrays import Array
 
 QUARTER_TURN = np.pi / 2
 MOST_STEPS = 128
-"""NUTS rarely needs more than twice this, and a target that does is better left to it."""
-_JITTER = (0.6, 1.4)
-"""Trajectories vary in length by so much, so that none resonates with the target."""
+"""A budget for one trajectory. A target that needs more is better left to NUTS."""
+_JITTER, _STEP_JITTER = (0.6, 1.4), (0.8, 1.2)
+"""Trajectories and their steps vary in length by so much, so that none resonates with the target."""
 _DIVERGENT, _STABLE = 1_000.0, 10.0
-"""The errors in energy that Stan calls a divergence, and below which a trajectory was still sound."""
+"""The error in energy that Stan calls a divergence; and that, or the noise, below which a trajectory is sound."""
+CONDITION_MOVES = 4
+"""The evaluations that a transition spends on the conditions: a fresh and a local move on each side."""
 
 
 class Tuning(NamedTuple):
@@ -66,13 +68,16 @@ class Kernel:
         moved = self._trajectory(state, tuning, power)
         state, after = self._move_conditions(moved.state, tuning.stride, power)
         state, _ = self._move_conditions(state, None, power)
-        return Transition(state, moved.acceptance, moved.is_divergent, moved.evaluations + 4, (before + after) / 2)
+        return Transition(
+            state, moved.acceptance, moved.is_divergent, moved.evaluations + CONDITION_MOVES, (before + after) / 2
+        )
 
     def _trajectory(self, start: Probe, tuning: Tuning, power: float) -> Transition:
         rng, count = self.rng, len(start.noise)
         steps = max(1, round(tuning.steps * rng.uniform(*_JITTER)))
-        angle = min(tuning.step, tuning.duration / tuning.steps) * rng.uniform(0.8, 1.2, (count, 1))
-        at, cos, sin = prober(self.target, self.transport, start.conditions), np.cos(angle), np.sin(angle)
+        angle = min(tuning.step, tuning.duration / tuning.steps) * rng.uniform(*_STEP_JITTER, (count, 1))
+        at = prober(self.target, self.transport, start.conditions)
+        cos, sin = np.cos(angle), np.sin(angle)
         state, momentum = start, rng.standard_normal((count, self.transport.width))
         initial, error = _energy(start, momentum, power), np.zeros(count)
         is_alive, is_outside = np.ones(count, bool), np.zeros(count, bool)

@@ -10,16 +10,24 @@ from collections.abc import Callable
 import numpy as np
 
 from pymc_laplace.contracts.approximation import Composed, Image, Map, Transport
-from pymc_laplace.support.arrays import Array
+from pymc_laplace.support.arrays import TINY, Array
 
 _MOST_DENSE = 400
 """Beyond this, a product with a dense map costs more than a typical gradient."""
 _DRAWS_PER_DIMENSION = 2
+"""A dense fit needs more draws than dimensions, with some to spare."""
 _RIDGE = 0.3
 """Each covariance is shrunk towards the identity as if by this many draws for each dimension."""
 _MOST_CHANGE = 30.0
 """One refit changes a scale by at most this factor, since chains that have hardly moved say little."""
-_DISPERSION = 10.0
+_DISPERSION, _LARGEST_CURVATURE = 10.0, 1e200
+"""Starts spread over at most so many conditional sds, which understate marginal ones. The cap keeps those above 0."""
+_CLIPPED_SLOPE = 10
+"""In mean absolute gradients, which is 8 sds of a Gaussian's."""
+_LEAST_EIGENVALUE = 1e-12
+"""As a share of the largest. Rounding can make a smaller one negative."""
+_POWER_ITERATIONS, _WIDEST_QUANTILE = 5, 0.99
+"""An axis with twice the others' sd gains a factor of 1,000. Among many sds, the very largest is mostly noise."""
 
 
 class Rescaled(Composed):
@@ -57,7 +65,9 @@ class _Standard(Transport):
 def around_point(point: Array, curvatures: Array) -> Transport:
     """For want of any approximation: as dispersed as PyMC's own starts, unless the density is far narrower."""
     return Rescaled(
-        _Standard(len(point)), point, np.fmin(1, _DISPERSION / np.sqrt(np.minimum(np.abs(curvatures), 1e200)))
+        _Standard(len(point)),
+        point,
+        np.fmin(1, _DISPERSION / np.sqrt(np.minimum(np.abs(curvatures), _LARGEST_CURVATURE))),
     )
 
 
@@ -70,10 +80,11 @@ def _times(left: Array, right: Array) -> Array:
 
 def refitted(base: Transport, noise: Array, slopes: Array) -> Rescaled:
     """From draws of the target in `base`'s coordinates, and its gradients in those."""
-    (count, width), shift = noise.shape, noise.mean(axis=0)
+    count, width = noise.shape
+    shift = noise.mean(axis=0)
     noise, slopes = noise - shift, slopes - slopes.mean(axis=0)
     # Gradients have heavy tails near a wall or in a neck, where a few would decide every scale.
-    limit = 10 * np.abs(slopes).mean(axis=0)
+    limit = _CLIPPED_SLOPE * np.abs(slopes).mean(axis=0)
     slopes = np.clip(slopes, -limit, limit)
     scale = np.sqrt(noise.std(axis=0) / slopes.std(axis=0))
     scale = np.clip(np.nan_to_num(scale, nan=1), 1 / _MOST_CHANGE, _MOST_CHANGE)
@@ -90,7 +101,9 @@ def refitted(base: Transport, noise: Array, slopes: Array) -> Rescaled:
 
 def _matrix_function(matrix: Array, *functions: Callable[[Array], Array]) -> list[Array]:
     values, vectors = np.linalg.eigh(matrix)
-    return [(vectors * function(np.maximum(values, 1e-12 * values[-1]))) @ vectors.T for function in functions]
+    return [
+        (vectors * function(np.maximum(values, _LEAST_EIGENVALUE * values[-1]))) @ vectors.T for function in functions
+    ]
 
 
 def widest_sd(noise: Array) -> float:
@@ -98,7 +111,7 @@ def widest_sd(noise: Array) -> float:
     centred = noise - noise.mean(axis=0)
     fitted, held = centred[::2], centred[1::2]
     axis = fitted[np.einsum("ij,ij->i", fitted, fitted).argmax()]
-    for _ in range(5):
+    for _ in range(_POWER_ITERATIONS):
         axis = fitted @ axis @ fitted
-        axis /= np.linalg.norm(axis) + 1e-300
-    return float(max((held @ axis).std(), np.quantile(centred.std(axis=0), 0.99)))
+        axis /= np.linalg.norm(axis) + TINY
+    return float(max((held @ axis).std(), np.quantile(centred.std(axis=0), _WIDEST_QUANTILE)))

@@ -10,22 +10,30 @@ import numpy as np
 from pymc_laplace.checks.stein import Probe
 from pymc_laplace.methods.refined.hamiltonian import QUARTER_TURN, Kernel, Transition, Tuning
 from pymc_laplace.methods.refined.preconditioning import refitted, widest_sd
-from pymc_laplace.support.arrays import Array
+from pymc_laplace.support.arrays import TINY, Array
 
 _WINDOWS = (5, 6, 8, 12, 16, 24, 32, 48)
 """Transitions between refits of the coordinates. Warm-up ends as soon as one changes little."""
 _FINAL_TRANSITIONS = 4
+"""A few, to fit the step to the last coordinates."""
 _ACCEPTANCE, _LEAST_ACCEPTANCE = 0.75, 0.03
 """The aim for the harmonic mean of the chains' acceptance, which the worst chains dominate, and a floor on each."""
 _LOCAL_ACCEPTANCE = 0.35
 """Near the best for a random walk in a few dimensions (Gelman, Roberts and Gilks 1996)."""
 _LONGEST_REACH = 6.0
+"""In quarter turns. A trajectory lengthens with the widest sd, and this bounds its cost."""
 _SETTLED_SCALE, _SETTLED_DRIFT = 1.6, 3.0
 """The factor by which the widest sd may still change, and the t statistic of the log density's drift."""
 _STRAGGLING = 10.0
 """In sds of the log ratio. A chain so far below the others is no draw of the target."""
 _EARLY_STEPS = 24
 """Until the coordinates have been fitted, long trajectories are wasted."""
+_FIRST_GAIN, _FINAL_GAIN = 2.0, 0.7
+"""The step's adaptation has a gain of 1 between these: more while it is far off, and less to let it settle."""
+_DISCARDED_PART = 3
+"""The first of so many parts of a window still shows its start."""
+_ONE_SD_UP = 0.84
+"""The normal's quantile one sd above its median."""
 
 
 class Warm(NamedTuple):
@@ -49,14 +57,15 @@ def warm_up(kernel: Kernel, state: Probe, most_evaluations: float) -> Warm:
     warm = Warm(kernel, _without_stragglers(state, kernel.rng), Tuning())
     for index, length in enumerate(_WINDOWS):
         reach = warm.tuning.duration / QUARTER_TURN
-        warm, states = _window(warm, length, gain=2.0 if index == 0 else 1.0, most_steps=_EARLY_STEPS * (index + 1))
+        gain = _FIRST_GAIN if index == 0 else 1.0
+        warm, states = _window(warm, length, gain, most_steps=_EARLY_STEPS * (index + 1))
         noise, residuals = (np.vstack([getattr(s, name) for s in states]) for name in ("noise", "residuals"))
         warm = _in_new_coordinates(warm, noise, residuals - noise, np.vstack([s.points for s in states]))
         has_drifted = _drift(states[0].logp, states[-1].logp) > _SETTLED_DRIFT
         is_settled = index and not has_drifted and widest_sd(noise) < _SETTLED_SCALE * reach
         if is_settled or warm.evaluations > most_evaluations:
             break
-    return _window(warm, _FINAL_TRANSITIONS, gain=0.7, most_steps=np.inf)[0]
+    return _window(warm, _FINAL_TRANSITIONS, _FINAL_GAIN, most_steps=np.inf)[0]
 
 
 def _window(warm: Warm, length: int, gain: float, most_steps: float) -> tuple[Warm, list[Probe]]:
@@ -68,7 +77,7 @@ def _window(warm: Warm, length: int, gain: float, most_steps: float) -> tuple[Wa
         state = _without_stragglers(moved.state, kernel.rng)
         tuning, evaluations = retuned(tuning, moved, gain), evaluations + moved.evaluations
         states.append(state)
-    return Warm(kernel, state, tuning, transitions + length, evaluations), states[length // 3 :]
+    return Warm(kernel, state, tuning, transitions + length, evaluations), states[length // _DISCARDED_PART :]
 
 
 def _in_new_coordinates(warm: Warm, noise: Array, slopes: Array, points: Array) -> Warm:
@@ -81,13 +90,13 @@ def _in_new_coordinates(warm: Warm, noise: Array, slopes: Array, points: Array) 
 
 def _drift(before: Array, after: Array) -> float:
     change = after - before
-    return float(abs(change.mean()) / (change.std() + 1e-300) * np.sqrt(len(change)))
+    return float(abs(change.mean()) / (change.std() + TINY) * np.sqrt(len(change)))
 
 
 def _without_stragglers(state: Probe, rng: np.random.Generator) -> Probe:
     """Chains that start far too low restart from others. Those that are high stay, even if stuck: they show a neck."""
     height = np.where(state.is_possible, state.log_ratios, -np.inf)
-    median, upper = np.quantile(height[state.is_possible], [0.5, 0.84])
+    median, upper = np.quantile(height[state.is_possible], [0.5, _ONE_SD_UP])
     is_sound = height >= median - _STRAGGLING * (1 + upper - median)
     source = np.where(is_sound, np.arange(len(height)), rng.choice(np.flatnonzero(is_sound), len(height)))
     return state if is_sound.all() else Probe(*(array[source] for array in state))
