@@ -4,6 +4,7 @@ Three looks make up the verdict. The bulk is judged by importance weights where 
 otherwise by gradients. The tails are judged along the marginals that look worst. The evidence is judged last.
 """
 
+import math
 from dataclasses import replace
 from functools import partial
 
@@ -119,7 +120,8 @@ def _evidence(
         estimate = evidence.sharpened(ratios, is_paired, more, target.cost) if may_draw else None
         estimate, check = estimate or evidence.from_ratios(ratios, is_paired), Check()
     elif np.isnan(own.se) or _are_even(smoothed(ratios)):
-        estimate, check = evidence.reconciled(own, evidence.from_ratios(ratios, is_paired))
+        value, se = evidence.from_ratios(ratios, is_paired)
+        estimate, check = evidence.reconciled(own, Estimate(value, math.hypot(se, candidate.approximation.logq_se)))
     else:
         estimate, check = own, Check()
     return estimate, check.beside(evidence.precision_check(estimate, target.size))

@@ -114,18 +114,19 @@ def refuse_open_tails(bound: BoundModel, logp: Callable[[Array], Array], point: 
 
 
 def _never_fall(logp: Callable[[Array], Array], point: Array, steps: Array, floor: float, has_wall: Array) -> Array:
-    """For each step's direction. Where a level density overflows, no rounding decides: it counts as going on."""
+    """For each step's direction. A density that stays level until it overflows or is lost to rounding goes on."""
     is_open, is_going = np.zeros(len(steps), bool), np.ones(len(steps), bool)
-    heights = np.full((2, len(steps)), np.nan)
+    before, last, plateau = np.full((3, len(steps)), np.nan)
     for distance in _DISTANCES:
         if not is_going.any():
             break
         latest = np.full(len(steps), np.nan)
         latest[is_going] = logp(point + distance * steps[is_going])
-        is_open |= np.isneginf(latest) & (np.abs(heights[0] - heights[1]) < _LEVEL) & ~has_wall
-        heights = np.array([heights[1], latest])
-        is_going = latest + np.log(distance) > floor
-    return is_open | (is_going & (heights[1] + np.log(_DISTANCES[1] / _DISTANCES[0]) > heights[0] - _LEVEL))
+        is_open |= (np.abs(latest - plateau) > _NEGLIGIBLE) & ~has_wall
+        plateau = np.where(np.abs(latest - plateau) < 1, plateau, np.nan)
+        plateau = np.where(np.abs(latest - last) < _LEVEL, latest, plateau)
+        before, last, is_going = last, latest, latest + np.log(distance) > floor
+    return is_open | (is_going & (last + np.log(_DISTANCES[1] / _DISTANCES[0]) > before - _LEVEL))
 
 
 def _is_open_upwards(logp: Callable[[Array], Array], point: Array, axis: int | np.integer, floor: float) -> bool:

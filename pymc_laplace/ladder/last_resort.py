@@ -7,7 +7,6 @@ import numpy as np
 from pymc_laplace.checks.monte_carlo import coverage_check
 from pymc_laplace.contracts.approximation import columns
 from pymc_laplace.contracts.fit import Estimate, Fit
-from pymc_laplace.density.latent import is_multilevel
 from pymc_laplace.ladder.nuts import Whitening, nuts_fit
 from pymc_laplace.ladder.problem import Origin, Problem, Proposal
 from pymc_laplace.methods.refined.bridge import bridged_to_gaussian
@@ -42,7 +41,7 @@ def by_nuts(problem: Problem) -> tuple[Fit, Origin]:
 def _guiding_draws(problem: Problem) -> Array | None:
     """Of the approximation whose scales and correlations NUTS can most rely on. Making it rules out an improper
     posterior too."""
-    proposal = problem.nested if is_multilevel(problem.bound) else None
+    proposal = problem.nested if problem.is_multilevel else None
     if not isinstance(proposal, Proposal):
         found = problem.survey
         is_sound = found.peak.is_maximum and len(found.gaussians) == 1 and problem.trial.roughness < _TOO_ROUGH_TO_GUIDE

@@ -12,7 +12,7 @@ from pymc_laplace.contracts.target import Section
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.density import Density
 from pymc_laplace.density.latent import MOST_HYPERPARAMETERS, find_latent
-from pymc_laplace.density.split import SplitModel
+from pymc_laplace.density.split import NoDerivativeError, SplitModel
 from pymc_laplace.ladder import diagnosis
 from pymc_laplace.methods.gaussian.laplace import at_mode
 from pymc_laplace.methods.modes.ridges import Ridge, heavy_ridges, tail_regions
@@ -24,7 +24,6 @@ from pymc_laplace.methods.nested.marginal import Marginal
 from pymc_laplace.methods.nested.peak import Peak, all_peaks, find_peak
 from pymc_laplace.support import progress
 from pymc_laplace.support.arrays import Array
-from pymc_laplace.tape import NoDerivativeError
 
 _HOPELESS_AT_START, _HOPELESS_AT_PEAK = 20.0, 2.5
 """The sds of log weights at which a Laplace step on the latent block is no use. The start may be far from typical."""

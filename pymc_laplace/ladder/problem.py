@@ -13,6 +13,7 @@ from pymc_laplace.contracts.candidate import Candidate, Quantities
 from pymc_laplace.contracts.fit import Request
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.density import Density
+from pymc_laplace.density.latent import is_multilevel
 from pymc_laplace.density.outputs import Outputs
 from pymc_laplace.ladder import diagnosis
 from pymc_laplace.ladder.nested import integrate_out
@@ -62,6 +63,10 @@ class Problem:
     request: Request
     mirrors: list[Array]
     """Changes of sign that may leave the likelihood as it is."""
+
+    @cached_property
+    def is_multilevel(self) -> bool:
+        return bool(self.options.latent) or is_multilevel(self.bound)
 
     def watching(self, transport: Transport) -> Quantities:
         return watched(self.outputs, self.bound.space.owner_numbers, transport, self.request.rng)

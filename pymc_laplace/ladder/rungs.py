@@ -8,7 +8,6 @@ from pymc_laplace.checks.direct import direct_draws
 from pymc_laplace.contracts.approximation import Refusal, Transport
 from pymc_laplace.contracts.candidate import Candidate
 from pymc_laplace.contracts.fit import Estimate, Fit, Request
-from pymc_laplace.density.latent import is_multilevel
 from pymc_laplace.errors import LaplaceError
 from pymc_laplace.ladder import diagnosis
 from pymc_laplace.ladder.problem import Problem, Proposal
@@ -35,6 +34,7 @@ class Rung(NamedTuple):
     propose: Propose
     draw: Callable[[Candidate[Any], Request], Fit | Refusal]
     method: str = ""
+    applies: Callable[[Problem], bool] = lambda problem: True
 
 
 def _textbook(problem: Problem) -> Proposal[Transport] | Refusal:
@@ -101,7 +101,7 @@ def _best_nested(problem: Problem) -> Proposal[Transport] | Refusal:
 
 
 def _after_survey(rung: Rung) -> Rung:
-    """A nested rung for a model whose joint modes are known, and which its own search need not find again."""
+    """A nested rung for a single-level model, whose joint modes are known by then."""
 
     def propose(problem: Problem) -> Proposal[Any] | Refusal:
         found = problem.survey
@@ -112,7 +112,11 @@ def _after_survey(rung: Rung) -> Rung:
             return proposal
         return replace(proposal, origin=problem.surveyed(proposal.origin.method, ""))
 
-    return rung._replace(propose=propose)
+    return rung._replace(propose=propose, applies=lambda problem: not problem.is_multilevel)
+
+
+def _only(applies: Callable[[Problem], bool], *rungs: Rung) -> list[Rung]:
+    return [rung._replace(applies=applies) for rung in rungs]
 
 
 TEXTBOOK = Rung("the Gaussian at the mode", _textbook, direct_draws, "gaussian")
@@ -127,19 +131,27 @@ NESTED = [
     Rung("the weighted nested approximation", _nested_with_right_shapes, resampled_draws),
 ]
 NESTED_REFINED = Rung("Markov chains from the nested approximation", _best_nested, refined_draws, "refined")
-GAUSSIANS = [EXACT, RECENTRED, RESHAPED]
 
-BY_METHOD = {"gaussian": [TEXTBOOK], "corrected": [RECENTRED, RESHAPED, ADAPTIVE], "nested": NESTED, "nuts": []}
-MULTILEVEL = [*NESTED, NESTED_REFINED, *GAUSSIANS, ADAPTIVE, REFINED]
-FEW_PARAMETERS = [*GAUSSIANS, ADAPTIVE, *map(_after_survey, [*NESTED, NESTED_REFINED]), REFINED]
-MANY_PARAMETERS = [*GAUSSIANS, *map(_after_survey, NESTED), ADAPTIVE, _after_survey(NESTED_REFINED), REFINED]
+LADDER = [
+    *_only(lambda problem: problem.is_multilevel, *NESTED, NESTED_REFINED),
+    EXACT,
+    RECENTRED,
+    RESHAPED,
+    *_only(lambda problem: problem.density.size <= _FEW_PARAMETERS, ADAPTIVE),
+    *map(_after_survey, NESTED),
+    *_only(lambda problem: problem.density.size > _FEW_PARAMETERS, ADAPTIVE),
+    _after_survey(NESTED_REFINED),
+    REFINED,
+]
+BY_METHOD = {
+    "auto": LADDER,
+    "gaussian": [TEXTBOOK],
+    "corrected": [RECENTRED, RESHAPED, ADAPTIVE],
+    "nested": NESTED,
+    "refined": [rung for rung in LADDER if rung.method == "refined"],
+    "nuts": [],
+}
 
 
 def rungs_for(problem: Problem) -> list[Rung]:
-    if problem.options.method in BY_METHOD:
-        return BY_METHOD[problem.options.method]
-    if problem.options.latent or is_multilevel(problem.bound):
-        rungs = MULTILEVEL
-    else:
-        rungs = FEW_PARAMETERS if problem.density.size <= _FEW_PARAMETERS else MANY_PARAMETERS
-    return [rung for rung in rungs if problem.options.method in ("auto", rung.method)]
+    return [rung for rung in BY_METHOD[problem.options.method] if rung.applies(problem)]

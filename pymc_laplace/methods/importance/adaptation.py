@@ -34,6 +34,8 @@ _FEW_DIMENSIONS = 12
 """In so few, adaptation can recover from weights that have collapsed."""
 _MOST_INFLATION = 2.0
 """How many times as noisy one quantity may be as the effective number of draws suggests."""
+_STRESS = 1.3
+"""A power a little above 1, which draws a refit towards the largest weights."""
 _MOST_ROUNDS, _PATIENCE = 14, 3
 """Budgets: of rounds, and of those in a row without progress. As many of the latest are pooled."""
 _FEWEST_FIRST_ROUNDS, _FEWEST_LATER_ROUNDS = 8, 10
@@ -65,7 +67,7 @@ def adapt(target: Integrand, proposal: Mixture, rng: np.random.Generator, budget
     count = min(max(_FIRST_POINTS, _POINTS_PER_ENTRY * target.size**2), budget // _FEWEST_FIRST_ROUNDS)
     samples = [weigh(target, proposal, count, rng)]
     best, best_sample, stale = proposal, samples[0], 0
-    while _score(best_sample) < _GOOD_EFFICIENCY and stale < _PATIENCE and left > budget / 2:
+    while best_sample.weights.efficiency < _GOOD_EFFICIENCY and stale < _PATIENCE and left > budget / 2:
         if len(samples) == _MOST_ROUNDS or _has_collapsed(best_sample, len(samples)):
             break
         points, weights = _pooled(samples[-_PATIENCE:], rng)
@@ -75,17 +77,11 @@ def adapt(target: Integrand, proposal: Mixture, rng: np.random.Generator, budget
         proposal, count = refitted, min(int(_GROWTH * count), budget // _FEWEST_LATER_ROUNDS)
         samples.append(weigh(target, proposal, count, rng))
         left -= count
-        stale = 0 if _score(samples[-1]) > _PROGRESS * _score(best_sample) else stale + 1
+        stale = 0 if samples[-1].weights.efficiency > _PROGRESS * best_sample.weights.efficiency else stale + 1
         # A later proposal has seen more of the tails, which an efficiency can only overstate.
-        if _score(samples[-1]) > _SETBACK * _score(best_sample):
+        if samples[-1].weights.efficiency > _SETBACK * best_sample.weights.efficiency:
             best, best_sample = proposal, samples[-1]
     return Adapted(best, best_sample, left)
-
-
-def _score(sample: Weighted) -> float:
-    """The efficiency, marked down where the weights' variance may be infinite."""
-    weights = sample.weights
-    return weights.efficiency * (1 if weights.pareto_k < 0.5 or weights.efficiency > 0.8 else 0.6)
 
 
 def _has_collapsed(sample: Weighted, rounds: int) -> bool:
@@ -162,7 +158,7 @@ def _with_tails(
     The best proposal for a variance is the target times the squared score.
     """
     squares = standardised(quantities(sample.points), sample.weights.values) ** 2
-    values = sample.weights.values**1.3 * (1 + squares.max(axis=1, initial=0) / 2)
+    values = sample.weights.values**_STRESS * (1 + squares.max(axis=1, initial=0) / 2)
     stressed = sample._replace(weights=sample.weights._replace(values=values / values.sum()))
     refitted = proposal.refitted(*_pooled([stressed], rng), min(len(proposal.components) + 2, _MOST_COMPONENTS))
     return Mixture(proposal.components + refitted.components, proposal.fixed) if refitted else proposal

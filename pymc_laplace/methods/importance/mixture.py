@@ -17,6 +17,8 @@ _LEAST_MODE_SHARE, _LEAST_SHARE = 0.03, 0.005
 """A small mode needs enough draws to be fitted, and no component may die out."""
 _MOST_IN_TAILS, _FULL_TAILS = 0.5, 5.0
 """Heavy tails get up to half as many draws as the modes, once their own weights add up to this."""
+_MOST_TAIL_PARTS = 80
+"""A budget, since every draw's density costs a product with each part."""
 _LEAST_KEPT = 0.7
 """Of a component's share, in one refit. While it fits badly, its weights understate its mass, and it would starve."""
 _EM_STEPS, _EM_STEPS_ALONE = 6, 2
@@ -92,6 +94,7 @@ class Mixture(Approximation):
         )
         # The square root of a part's variance balances its own noise against that of the rest.
         parts = [(np.sqrt(variance), mean, root) for tail in tails for variance, mean, root in tail]
+        parts = sorted(parts, key=lambda part: -part[0])[:_MOST_TAIL_PARTS]
         unit = _MOST_IN_TAILS / max(sum(weight for weight, _, _ in parts), _FULL_TAILS)
         return cls(tuple(components), tuple(Component(unit * w, mean, root, degrees) for w, mean, root in parts))
 

@@ -165,7 +165,7 @@ class Search:
         peak, gaussian = self.modes[0]
         drawn = np.where(np.abs(self._pool) < LARGEST_PRIOR_DRAW, self._pool, gaussian.mean)
         logp, noise = (self._sketch or self._target).logp(drawn), gaussian.invert(drawn)[1]
-        expected = peak.logp + log_normal(noise) - log_normal(0 * noise[:1])
+        expected = (self._home or peak).logp + log_normal(noise) - log_normal(0 * noise[:1])
         order = np.argsort(-logp)
         return drawn[order[logp[order] > expected[order] + _UNEXPLAINED][:count]]
 

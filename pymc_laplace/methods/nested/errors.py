@@ -10,7 +10,7 @@ import numpy as np
 
 from pymc_laplace.checks.promise import MARGIN, Error, Errors
 from pymc_laplace.contracts.fit import Check, Estimate
-from pymc_laplace.methods.nested.conditional import Conditional, Exact
+from pymc_laplace.methods.nested.conditional import Conditional
 from pymc_laplace.methods.nested.latent import Latent, typical
 from pymc_laplace.methods.nested.marginal import Marginal
 from pymc_laplace.methods.nested.peak import Peak
@@ -36,12 +36,12 @@ def marginal_check(
     """The check, and a correction to the log normaliser."""
     marginal, hyper = peak.marginal, latent.centre.hyper
     conditional = marginal.model.given(hyper)
-    sweep = marginal.solve(conditional, hyper) if conditional.designs else None
+    sweep = marginal.solve(conditional) if conditional.designs else None
     faults = {
         "the hyperparameters have no mode": peak.drift is not None,
         "a term is neither Gaussian in the latent block nor a sum over rows": not conditional.is_quadratic,
         "expectation propagation did not converge": not all(node.is_converged for node in typical(latent.nodes))
-        or bool(conditional.designs and (sweep is None or _has_strayed(conditional, sweep))),
+        or bool(conditional.designs and sweep is None),
         "the latent block is far from log-concave": bool(sweep and _convexity(conditional, sweep) > _MOST_CONVEXITY),
     }
     if fault := next((text for text, is_present in faults.items() if is_present), ""):
@@ -57,7 +57,7 @@ def marginal_check(
 def _log_error(marginal: Marginal, hyper: Array, seed: int) -> Estimate:
     """The true log density less the marginal's. The same seed picks the same rows, so that differences are precise."""
     conditional = marginal.model.given(hyper)
-    node, finer, sweep = marginal(hyper), marginal.finer()(hyper), marginal.solve(conditional, hyper)
+    node, finer, sweep = marginal(hyper), marginal.finer()(hyper), marginal.solve(conditional)
     if node is None or finer is None or sweep is None:
         return Estimate()
     neglected = remainder(conditional, sweep, np.random.default_rng(seed))
@@ -74,12 +74,6 @@ def _bias(peak: Peak, hyper: Array, error: Estimate, seed: int) -> Error:
         return Error(bound)
     beyond = _log_error(peak.marginal, hyper + step, seed)
     return Error(abs(beyond.value - error.value), abs(beyond.se - error.se))
-
-
-def _has_strayed(conditional: Conditional, sweep: Sweep) -> bool:
-    """Whether the mean is so far from the mode that one Newton step gains more than the whole spread of ln p."""
-    slope = Exact(conditional).logp_grad(sweep.mean[None])[1][0]
-    return not slope @ sweep.factor.solve(slope) < 4 + conditional.size
 
 
 def _convexity(conditional: Conditional, sweep: Sweep) -> float:

@@ -1,10 +1,8 @@
 """The hyperparameters' marginal: ln p(θ, y), with the latent block integrated out.
 
-It is a function of θ alone. Each evaluation starts from the nearest earlier one, but that is only a cache: it
-changes no value by more than `TOLERANCE`.
+A `Marginal` is a pure function of θ. It holds one solution from which every evaluation starts, and no call changes it.
 """
 
-from collections import deque
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,12 +16,8 @@ from pymc_laplace.methods.nested.sites import StandIn
 from pymc_laplace.support import progress
 from pymc_laplace.support.arrays import Array
 
-TOLERANCE = 1e-4
-"""On the log density: a change this small moves no moment by more than about as many sds."""
 _USABLE = 10 * CONVERGED
 """Sweeps that end with a larger mismatch have not converged."""
-_REMEMBERED_NUMBERS, _FEWEST_REMEMBERED, _MOST_REMEMBERED = 2e7, 3, 60
-"""A budget of 160 MB for warm starts. The fewest hold a central difference, and the most keep the look-up quick."""
 _EXACT_SDS, _PROBES = 500, 16
 """Without sites, only ratios of sds between nodes are used. In a large block, common random numbers estimate them."""
 _MODE_TOLERANCE = 1e-8
@@ -44,61 +38,48 @@ class HyperNode:
     is_converged: bool = True
 
 
-class _WarmStarts:
-    """The latest solutions, as many as fit in memory."""
-
-    def __init__(self) -> None:
-        self._recent: deque[tuple[Array, Array, list[StandIn]]] = deque()
-
-    def nearest(self, hyper: Array) -> tuple[Array, list[StandIn]] | None:
-        return min(self._recent, key=lambda known: np.abs(known[0] - hyper).sum())[1:] if self._recent else None
-
-    def add(self, hyper: Array, sweep: Sweep) -> None:
-        self._recent.appendleft((hyper, sweep.mean, [tilt.matched for tilt in sweep.tilts]))
-        numbers = len(sweep.mean) + sum(3 * tilt.shift.size for tilt in sweep.tilts)
-        if len(self._recent) > np.clip(_REMEMBERED_NUMBERS // numbers, _FEWEST_REMEMBERED, _MOST_REMEMBERED):
-            self._recent.pop()
-
-
 @dataclass(frozen=True)
 class Marginal:
-    """`start` is a latent point of finite density, and `orders` are those of the sites' quadrature rules."""
+    """`start` is a latent point of finite density, and `orders` are those of the sites' quadrature rules.
+
+    Evaluations start from the latent mean and the stand-ins in `_solution`, once `suited_to` has found one.
+    """
 
     model: Split
     start: Array
     orders: tuple[int, ...]
     _probes: Array
-    _cache: _WarmStarts
+    _solution: tuple[Array, list[StandIn]] | None = None
 
     @classmethod
     def of(cls, model: Split, start: Array) -> "Marginal":
         orders = tuple(sites.first_order(design.width) for design in model.designs)
-        return cls(model, start, orders, np.random.default_rng(0).standard_normal((_PROBES, len(start))), _WarmStarts())
+        return cls(model, start, orders, np.random.default_rng(0).standard_normal((_PROBES, len(start))))
 
     def __call__(self, hyper: Array) -> HyperNode | None:
         """None where the latent block has no mode."""
         progress.advance(0, 1)
         conditional = self.model.given(hyper)
-        sweep = self.solve(conditional, hyper)
+        sweep = self.solve(conditional)
         node = sweep and self._node(conditional, hyper, sweep)
         return node if node and np.isfinite(node.logp) and np.isfinite(node.mean).all() else None
 
     def suited_to(self, hyper: Array) -> "Marginal":
-        """The marginal whose quadrature rules suit the rows at this value; this one, if its own do."""
-        sweep = self.solve(self.model.given(hyper), hyper) if self.orders else None
-        orders = tuple(map(sites.order_for, sweep.tilts)) if sweep else self.orders
-        return self if orders == self.orders else replace(self, orders=orders)
+        """The marginal that starts from the solution at this value, with quadrature rules that suit the rows there."""
+        is_solved_in_one_step = self._solution and not self.orders and self.model.is_gaussian_beside_sites
+        if is_solved_in_one_step or (sweep := self.solve(self.model.given(hyper))) is None:
+            return self
+        solution = sweep.mean, [tilt.matched for tilt in sweep.tilts]
+        return replace(self, orders=tuple(map(sites.order_for, sweep.tilts)), _solution=solution)
 
     def finer(self) -> "Marginal":
         return replace(self, orders=tuple(map(sites.finer_order, self.orders)))
 
-    def solve(self, conditional: Conditional, hyper: Array) -> Sweep | None:
-        warm = self._cache.nearest(hyper)
-        sweep = converge(conditional, *warm, self.orders) if warm and conditional.is_quadratic else None
+    def solve(self, conditional: Conditional) -> Sweep | None:
+        known = self._solution
+        sweep = converge(conditional, *known, self.orders) if known and conditional.is_quadratic else None
         if sweep is None or sweep.mismatch > _USABLE:
-            sweep = self._from_mode(conditional, warm[0] if warm else self.start)
-        if sweep:
-            self._cache.add(hyper, sweep)
+            return self._from_mode(conditional, known[0] if known else self.start)
         return sweep
 
     def latent_mode(self, conditional: Conditional, start: Array) -> Climb | None:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pymc_laplace.methods.nested.marginal import TOLERANCE, HyperNode, Marginal
+from pymc_laplace.methods.nested.marginal import HyperNode, Marginal
 from pymc_laplace.support.arrays import Array
 
 _MOST_STEPS, _LONGEST_STEP, _LONGEST_IN_SDS = 30, 2.0, 50
@@ -33,6 +33,8 @@ _RETRIES, _SHRINKAGE = 10, 8
 """A difference that meets an impossible point is cut by this factor, to about 1e-8 of itself at last."""
 _LEAST_SCALE_BEND, _LEAST_CORRELATION_EIGENVALUE = 0.1, 0.02
 """Floors that bound the steps on a plateau: a log scale's sd is at most 3.2, and a correlation widens it 7 times."""
+_LEAST_CHANGE = 1e-4
+"""A smaller second difference of the log density counts as this, which bounds any other sd by 100 steps."""
 _CHEAP_CORRELATIONS, _CORRELATIONS_EVERY = 1e7, 3
 """A budget of 0.01 s within which they are measured at each step, and how often they are otherwise."""
 _BEYOND_QUADRATIC, _BELOW_POLE = 3, 0.47
@@ -80,7 +82,7 @@ class _Stencil:
 
 
 def find_peak(marginal: Marginal, start: Array) -> Peak | None:
-    """The peak's marginal has the quadrature rules that suit its neighbourhood."""
+    """The peak's marginal is suited to its neighbourhood."""
     marginal = marginal.suited_to(start)
     centre, size = marginal(start), len(start)
     if centre is None or not size:
@@ -92,7 +94,7 @@ def find_peak(marginal: Marginal, start: Array) -> Peak | None:
         stencil = _stencil(marginal, centre, steps)
         if stencil is None:
             return None
-        least_bend = np.where(is_scale, _LEAST_SCALE_BEND, TOLERANCE / stencil.steps**2)
+        least_bend = np.where(is_scale, _LEAST_SCALE_BEND, _LEAST_CHANGE / stencil.steps**2)
         sd = 1 / np.sqrt(np.maximum(np.abs(stencil.bend), least_bend))
         is_near = np.abs(stencil.slope * sd).max() < _NEAR
         corners: list[HyperNode] = []
@@ -105,15 +107,14 @@ def find_peak(marginal: Marginal, start: Array) -> Peak | None:
         if is_near and is_resolved and np.abs(white).max() < _CLOSE:
             return Peak(marginal, centre.hyper + root @ white, root, nodes)
         step = _bounded(root @ white, is_scale, sd)
-        better = _line_search(marginal, centre, step) or max(nodes, key=lambda node: node.logp)
-        if better is centre and is_resolved:
+        found = _line_search(marginal, centre, step)
+        best = max(nodes, key=lambda node: node.logp)
+        if found is None and best is centre and is_resolved:
             return Peak(marginal, centre.hyper, root, nodes)
+        marginal, centre = found or (marginal, best)
         steps = np.minimum(
             _DIFFERENCE_IN_SDS * sd, np.where(is_scale, _WIDEST_FOR_SCALE, _DIFFERENCE_GROWTH * stencil.steps)
         )
-        suited = marginal.suited_to(better.hyper) if iteration < _MOST_STEPS / 2 else marginal
-        centre = better if suited is marginal else suited(better.hyper) or better
-        marginal = suited
     return Peak(marginal, centre.hyper, root, nodes, step)
 
 
@@ -180,9 +181,11 @@ def _bounded(step: Array, is_scale: Array, sd: Array) -> Array:
     return step / max(1, excess.max())
 
 
-def _line_search(marginal: Marginal, centre: HyperNode, step: Array) -> HyperNode | None:
-    for length in _LENGTHS:
-        trial = marginal(centre.hyper + length * step)
+def _line_search(marginal: Marginal, centre: HyperNode, step: Array) -> tuple[Marginal, HyperNode] | None:
+    """A higher node, from a marginal that is suited to it."""
+    for hyper in centre.hyper + np.outer(_LENGTHS, step):
+        suited = marginal.suited_to(hyper)
+        trial = suited(hyper)
         if trial and trial.logp > centre.logp:
-            return trial
+            return suited, trial
     return None

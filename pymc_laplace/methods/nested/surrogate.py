@@ -24,7 +24,7 @@ _LOW_KNEE, _HIGH_KNEE = 0.05, 10.0
 _FLOOR, _DEEPEST = 10.0, 100.0
 """Falls beyond the first, plus 1 for each dimension, are compressed, and holes count as the second more."""
 _SMOOTHING = 1e-4
-"""That of the interpolant, which is the marginal's tolerance."""
+"""That of the interpolant, which keeps its equations regular where nodes coincide."""
 _STEEPEST_RISE, _REACH = 3.0, 1.5
 """A Gaussian's slope 3 sds out; and how far from all nodes, beyond a typical draw's length, the fit is trusted."""
 _COST_PER_NODE = 15.0

@@ -40,7 +40,7 @@ def bridged_to_gaussian(target: Integrand, draws: Array, ess: float, rng: np.ran
     fitted, held = np.array_split(draws, 2)
     if len(draws) < _DRAWS_PER_PARAMETER * target.size:
         return Estimate()
-    factor = cholesky(np.linalg.inv(np.atleast_2d(np.cov(fitted.T))))
+    factor = cholesky(np.linalg.pinv(np.atleast_2d(np.cov(fitted.T)), rtol=0, hermitian=True))
     if factor is None:
         return Estimate()
     gaussian = Gaussian(fitted.mean(axis=0), factor)

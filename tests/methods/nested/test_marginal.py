@@ -5,7 +5,6 @@ import pymc as pm
 import pytest
 from scipy import special, stats
 
-from pymc_laplace.methods.nested.marginal import TOLERANCE
 from tests.helpers import SCHOOL_EFFECTS, SCHOOL_ERRORS, eight_schools, marginal_of
 
 
@@ -30,10 +29,9 @@ def counts(predictor, truth, rng):
 @pytest.mark.parametrize("observe", [binary, counts])
 def test_earlier_calls_change_no_value(observe):
     model, points = crossed(observe), np.random.default_rng(0).normal([0.1, -0.3], 0.3, (10, 2))
-    forwards, backwards = marginal_of(model, "a", "b"), marginal_of(model, "a", "b")
+    forwards, backwards = (marginal_of(model, "a", "b").suited_to(np.zeros(2)) for _ in range(2))
     first, again = ([forwards(point).logp for point in points] for _ in range(2))
-    np.testing.assert_allclose(again, first, rtol=0, atol=TOLERANCE)
-    np.testing.assert_allclose([backwards(p).logp for p in points[::-1]][::-1], first, rtol=0, atol=TOLERANCE)
+    assert first == again == [backwards(point).logp for point in points[::-1]][::-1]
 
 
 @pytest.mark.parametrize("tau", [0.01, 4.0])
