@@ -28,7 +28,7 @@ def place_of(path):
 
 def documented():
     """From the architecture table, in its order: each place, and the places that it imports."""
-    rows = [row.split("|") for row in re.findall(r"^\| `\w+(?:/|\.py)` \|.*$", PAGE, re.MULTILINE)]
+    rows = [row.split("|") for row in re.findall(r"^\| `.*$", PAGE.split("###")[0], re.MULTILINE)]
     return {re.search(r"\w+", row[1])[0]: set(re.findall(r"`(\w+)`", row[3])) for row in rows}
 
 
@@ -45,7 +45,7 @@ def test_each_place_imports_only_those_below_it():
         assert others <= set(order[index + 1 :]), order[index]
 
 
-def test_only_density_reads_the_tape_and_only_through_its_front_door():
+def test_the_tape_is_read_only_through_its_front_door():
     for path in PACKAGE.rglob("*.py"):
         if place_of(path) != "tape":
             assert all(len(name) == 2 for name in imported(path) if name[0] == "tape"), path

@@ -2,6 +2,7 @@
 
 Three looks make up the verdict. The bulk is judged by importance weights where those are affordable and even, and
 otherwise by gradients. The tails are judged along the marginals that look worst. The evidence is judged last.
+None of them sees conditions that were never drawn, so the method's own check of those must pass too.
 """
 
 import math
@@ -33,6 +34,8 @@ _IMPOSSIBLE = Check(np.inf, np.inf, failure=IMPOSSIBLE_DRAWS)
 
 
 def direct_draws(candidate: Candidate[Transport], request: Request) -> Fit | Refusal:
+    if not (candidate.check.passed or request.keeps_failures):
+        return Refusal(candidate.check.failure)
     progress.stage("Checking the approximation")
     target, transport, rng = candidate.target, candidate.approximation, request.rng
     scale = scale_of(candidate.quantities, transport, rng)
@@ -42,6 +45,7 @@ def direct_draws(candidate: Candidate[Transport], request: Request) -> Fit | Ref
     weighed = _weighed_count(candidate, request)
     can_weigh = weighed >= _FEWEST_WEIGHED and target.size <= _MOST_WEIGHED_PARAMETERS
     check = _first_look(outright, found, candidate.quantities, scale) if can_weigh else by_gradients()
+    check = candidate.check.beside(check)
     if found.is_valid and (check.passed or request.keeps_failures):
         check = check.beside(shape_errors(Surveyor(target, transport, candidate.quantities, scale, rng)).check())
     if not (check.passed or request.keeps_failures):
@@ -82,9 +86,8 @@ def _first_look(transport: Transport, found: stein.Probe, quantities: Quantities
 def _by_gradients(
     candidate: Candidate[Transport], outright: Transport, found: stein.Probe, scale: Scale, rng: np.random.Generator
 ) -> Check:
-    """Gradients see only the noise, so what the method knows about the conditions counts too."""
     errors = stein.settled_errors(replace(candidate, approximation=outright), found, scale, rng)
-    check = candidate.check.beside(errors.check() if errors else _IMPOSSIBLE)
+    check = errors.check() if errors else _IMPOSSIBLE
     if check.passed:
         return check.beside(interpolation_errors(candidate.approximation, candidate.quantities, scale, rng).check())
     return check

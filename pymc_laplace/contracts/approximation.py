@@ -89,6 +89,10 @@ class Transport(Approximation):
         """If the map is interpolated between conditions: the one computed at `count` draws of them, and only there."""
         return self
 
+    def defensive(self) -> "Transport":
+        """For a proposal: the same map under conditions with heavy tails, since weights see only where draws go."""
+        return self
+
     def sample(self, count: int, rng: np.random.Generator) -> Sample:
         conditions = self.conditions(count, rng)
         points, logq = np.empty((count, self.size)), self.condition_logq(conditions)
@@ -146,7 +150,13 @@ class Composed(Transport):
         return self.base.typical_conditions(count)
 
     def outright(self, count: int, rng: np.random.Generator) -> Transport:
-        if (base := self.base.outright(count, rng)) is self.base:
+        return self._after(self.base.outright(count, rng))
+
+    def defensive(self) -> Transport:
+        return self._after(self.base.defensive())
+
+    def _after(self, base: Transport) -> Transport:
+        if base is self.base:
             return self
         twin = copy.copy(self)
         twin.base = base

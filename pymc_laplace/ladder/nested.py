@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_laplace.checks.suspects import rank
-from pymc_laplace.contracts.approximation import Refusal
+from pymc_laplace.contracts.approximation import Refusal, Transport
 from pymc_laplace.contracts.candidate import Regions
 from pymc_laplace.contracts.target import Section
 from pymc_laplace.density.bound import BoundModel
@@ -35,6 +35,8 @@ _CURVED_RIDGE = 0.15
 """The variance of a latent ridge that would cost an sd its limit."""
 _SPREAD_DRAWS = 100
 """They give the sd of normal log weights to 7%."""
+_TAIL, _TAIL_DRAWS = 0.05, 1_000
+"""The promised quantile, and enough draws to place it."""
 
 
 class Integrated(NamedTuple):
@@ -91,6 +93,17 @@ def _around_peaks(
     if any(ridge.variance > _CURVED_RIDGE and not ridge.is_straight for ridge in ridges):
         nested = nested._replace(check=nested.check.failing("the latent block has a long, curved ridge"))
     return Integrated(model, nested, centre, [tail_regions(ridges, model.latent_index)])
+
+
+def hyperparameter_tails(model: SplitModel, transport: Transport, rng: np.random.Generator) -> Regions:
+    """Where the latent block's approximation fails, importance weights are zero, and look no less even for it."""
+    drawn = model.chart.to_model(transport.conditions(_TAIL_DRAWS, rng))
+    low, high = np.quantile(drawn, [_TAIL, 1 - _TAIL], axis=0)
+
+    def contain(points: Array) -> Array:
+        return np.hstack([points[:, model.hyper_index] < low, points[:, model.hyper_index] > high])
+
+    return Regions("tails of hyperparameters", contain, np.full(2 * len(low), _TAIL))
 
 
 def _split(bound: BoundModel, names: Sequence[str] | None) -> SplitModel | Refusal:

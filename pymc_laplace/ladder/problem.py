@@ -16,7 +16,7 @@ from pymc_laplace.density.density import Density
 from pymc_laplace.density.latent import is_multilevel
 from pymc_laplace.density.outputs import Outputs
 from pymc_laplace.ladder import diagnosis
-from pymc_laplace.ladder.nested import integrate_out
+from pymc_laplace.ladder.nested import Integrated, integrate_out
 from pymc_laplace.ladder.survey import Survey, survey
 from pymc_laplace.methods.corrected.recentring import Trial, first_trial, recentred
 from pymc_laplace.methods.corrected.reshaping import reshaped
@@ -103,16 +103,20 @@ class Problem:
 
     @cached_property
     def recentred(self) -> Proposal[Transport] | Refusal:
-        return _changed(self.at_mode, lambda candidate: recentred(candidate.target, self.trial, self.request.rng))
+        return changed(self.at_mode, lambda candidate: recentred(candidate.target, self.trial, self.request.rng))
 
     @cached_property
     def reshaped(self) -> Proposal[Transport] | Refusal:
-        return _changed(self.recentred, lambda candidate: reshaped(candidate, self.request.rng))
+        return changed(self.recentred, lambda candidate: reshaped(candidate, self.request.rng))
+
+    @cached_property
+    def integrated(self) -> Integrated | Refusal:
+        options, request = self.options, self.request
+        return integrate_out(self.bound, self.density, self.start, options.latent, request.rng, request.keeps_failures)
 
     @cached_property
     def nested(self) -> Proposal[Transport] | Refusal:
-        options, request = self.options, self.request
-        found = integrate_out(self.bound, self.density, self.start, options.latent, request.rng, request.keeps_failures)
+        options, request, found = self.options, self.request, self.integrated
         if isinstance(found, Refusal):
             return found
         require_draws(request.count, self.density.size if request.with_logp else len(request.wanted))
@@ -126,12 +130,13 @@ class Problem:
 
     @cached_property
     def nested_reshaped(self) -> Proposal[Transport] | Refusal:
-        return _changed(self.nested, lambda candidate: reshaped(candidate, self.request.rng))
+        return changed(self.nested, lambda candidate: reshaped(candidate, self.request.rng))
 
 
-def _changed(
+def changed(
     proposal: Proposal[Transport] | Refusal, change: Callable[[Candidate[Transport]], Transport | Refusal]
 ) -> Proposal[Transport] | Refusal:
+    """The proposal with another approximation made from its own. A refusal on the way is passed on."""
     if isinstance(proposal, Refusal):
         return proposal
     transport = change(proposal.candidate)

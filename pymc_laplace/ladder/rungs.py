@@ -10,7 +10,8 @@ from pymc_laplace.contracts.candidate import Candidate
 from pymc_laplace.contracts.fit import Estimate, Fit, Request
 from pymc_laplace.errors import LaplaceError
 from pymc_laplace.ladder import diagnosis
-from pymc_laplace.ladder.problem import Problem, Proposal
+from pymc_laplace.ladder.nested import hyperparameter_tails
+from pymc_laplace.ladder.problem import Problem, Proposal, changed
 from pymc_laplace.methods.corrected.recentring import looks_exact
 from pymc_laplace.methods.corrected.reshaping import NOTHING_TO_RESHAPE
 from pymc_laplace.methods.gaussian.laplace import Gaussian, textbook_log_normalizer
@@ -93,11 +94,20 @@ def _nested_reshaped(problem: Problem) -> Proposal[Transport] | Refusal:
 
 def _nested_with_right_shapes(problem: Problem) -> Proposal[Transport] | Refusal:
     """Weights do not see a tail that the proposal lacks."""
-    return problem.nested if problem.nested_reshaped is NOTHING_TO_RESHAPE else problem.nested_reshaped
+    proposal = problem.nested if problem.nested_reshaped is NOTHING_TO_RESHAPE else problem.nested_reshaped
+    if isinstance(proposal, Refusal) or isinstance(found := problem.integrated, Refusal):
+        return proposal
+    tails = hyperparameter_tails(found.model, found.nested.transport, problem.request.rng)
+    candidate = replace(proposal.candidate, regions=[*proposal.candidate.regions, tails])
+    return _defensive(replace(proposal, candidate=candidate))
 
 
 def _best_nested(problem: Problem) -> Proposal[Transport] | Refusal:
-    return problem.nested_reshaped if isinstance(problem.nested_reshaped, Proposal) else problem.nested
+    return _defensive(problem.nested_reshaped if isinstance(problem.nested_reshaped, Proposal) else problem.nested)
+
+
+def _defensive(proposal: Proposal[Transport] | Refusal) -> Proposal[Transport] | Refusal:
+    return changed(proposal, lambda candidate: candidate.approximation.defensive())
 
 
 def _after_survey(rung: Rung) -> Rung:

@@ -75,7 +75,7 @@ def test_draws_and_auto_match_the_posterior(fitted, name, truth, rows):
 
 
 def test_auto_leaves_quadrature_for_a_skewed_predictor(fitted):
-    assert predict(fitted[1], "p", {"x": NEW}, model=fitted[0]).attrs["method"] == "quadrature"
+    assert predict(fitted[1], "p", {"x": NEW.repeat(1000, axis=0)}, model=fitted[0]).attrs["method"] == "quadrature"
     model = logistic_model(X[:12, 0] > 0)
     idata = fit_laplace(model, random_seed=1)
     found = predict(idata, "p", {"x": NEW}, model=model)

@@ -283,12 +283,13 @@ def test_effects_stay_sharp_when_groups_have_very_many_rows(centred):
     assert_moments(draws_of(result, "effect"), special.logit(y / trials), np.sqrt(trials / y / (trials - y)))
 
 
-def test_robust_likelihood_in_small_clusters():
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_robust_likelihood_in_small_clusters(seed):
     rng = np.random.default_rng(13)
     y = rng.normal(size=10) + 0.5 * rng.standard_t(3, (3, 10))
     with pm.Model():
         pm.StudentT("y", nu=3, mu=cluster_effects(10, centred=True), sigma=0.5, observed=y)
-        result = fit(draws=4000)
+        result = fit(random_seed=seed)
     axes = midpoints(-3, 3, 50), midpoints(0.02, 5, 60)
     assert_clusters(result, *clusters_by_quadrature(lambda a: stats.t.logpdf(y, 3, a[..., None], 0.5).sum(1), *axes))
 

@@ -12,7 +12,7 @@ from pymc_laplace.contracts.approximation import Refusal
 from pymc_laplace.methods.importance.adaptation import adapt
 from pymc_laplace.methods.importance.mixture import Component, Mixture, usual_degrees
 from pymc_laplace.methods.importance.weighting import Weighted, weigh
-from pymc_laplace.methods.nested.conditional import Split
+from pymc_laplace.methods.nested.conditional import Exact, Split
 from pymc_laplace.methods.nested.marginal import HyperNode
 from pymc_laplace.methods.nested.outline import outline
 from pymc_laplace.methods.nested.peak import Peak
@@ -26,7 +26,7 @@ _FRONTIER = 4.0
 _PATIENCE = 240
 """A surrogate that is still hopeless with so many nodes is given up."""
 _NECK_WORK, _MOST_IN_NECK, _NECK_SPACING = 2e7, 40, 0.15
-"""Near a scale of zero, nodes this far apart in its logarithm give latent correlations to within 0.03 or so."""
+"""A budget, and the spacing of nodes in a log scale. Without them, the calibration study has wrong evidences."""
 _SAMPLE, _ADAPTATION, _LEAST_EFFICIENCY = 2_500, 30_000, 0.4
 """Draws that give the surrogate's means to about `_TOLERANCE` at the least efficiency, and a budget to restore that."""
 _WORK, _FEWEST_ALLOWED, _MOST_NODES = 1.5e9, 40, 1_200
@@ -52,21 +52,30 @@ class Explored:
     proposal: Mixture
     nodes: list[HyperNode]
     error: float
+    has_gaps: bool
+    """Whether the inner step failed where the surrogate has mass."""
 
 
 class _Nodes:
-    """Those evaluated so far. `holes` are the places where the density is zero, or the inner step diverged."""
+    """Those evaluated so far. At `holes` the density is zero, and at `gaps` the inner step failed to find it."""
 
     def __init__(self, peak: Peak) -> None:
-        self._peak, self.nodes, self.holes = peak, list(peak.nodes), list[Array]()
+        self._peak, self.nodes = peak, list(peak.nodes)
+        self.holes, self.gaps = list[Array](), list[Array]()
 
     def add(self, hyper: Array) -> float:
-        node = self._peak.marginal(hyper)
-        if node is None or (not node.is_converged and node.logp > self._peak.top.logp + DEEP):
-            self.holes.append(hyper)
-            return -np.inf
-        self.nodes.append(node)
-        return node.logp
+        """The log density, which is NaN at a gap."""
+        marginal = self._peak.marginal
+        if (node := marginal(hyper)) and node.is_converged:
+            self.nodes.append(node)
+            return node.logp
+        latent = np.array([self._peak.top.mean, marginal.start])
+        is_possible = np.isfinite(Exact(marginal.model.given(hyper)).logp(latent)).any()
+        (self.gaps if is_possible else self.holes).append(hyper)
+        return np.nan if is_possible else -np.inf
+
+    def has_gaps_in(self, surrogate: Surrogate) -> bool:
+        return bool(self.gaps) and surrogate.logp(np.array(self.gaps)).max() > self._peak.top.logp - DEEP
 
     def surrogate(self) -> Surrogate | None:
         try:
@@ -94,17 +103,17 @@ def explore(peak: Peak, rng: np.random.Generator) -> Explored | Refusal:
         if previous:
             error = max(error, _change(previous, sample) / 2, hidden.sum())
         best = min(best, error)
-        count = len(known.nodes) + len(known.holes)
+        count = len(known.nodes) + len(known.holes) + len(known.gaps)
         if error < _TOLERANCE or count >= most or (previous and best > _HOPELESS and count > _PATIENCE):
             if not error < _HOPELESS:
                 break
             _fill_neck(known.add, sample, known.nodes, model)
-            return Explored(surrogate, proposal, known.nodes, error)
+            return Explored(surrogate, proposal, known.nodes, error, known.has_gaps_in(surrogate))
         fresh, masses = _fresh_points(surrogate, sample, max(fewest, len(known.nodes) // 2), rng)
         residuals = np.array([known.add(hyper) for hyper in fresh]) - surrogate.logp(fresh)
         for index in np.unique(resample(hidden, size + 1, rng)) if hidden.sum() > _TOLERANCE / 2 else []:
             known.add(sample.points[index])
-        previous, error = surrogate, _remaining_error(residuals, masses, len(known.nodes))
+        previous, error = surrogate, _remaining_error(np.nan_to_num(residuals), masses, len(known.nodes))
     return _NOT_INTERPOLATED
 
 

@@ -1,6 +1,7 @@
 """The nested approximation as a distribution over all parameters. Its conditions are the charted hyperparameters."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 from scipy import special
@@ -10,6 +11,7 @@ from pymc_laplace.checks.psis import resample
 from pymc_laplace.contracts.approximation import Image, Map, Sample, Transport
 from pymc_laplace.contracts.fit import Check, Estimate
 from pymc_laplace.methods.importance.adaptation import adaptive_sample
+from pymc_laplace.methods.importance.mixture import Component, Mixture
 from pymc_laplace.methods.importance.weighting import weigh
 from pymc_laplace.methods.nested.conditional import Split, whole
 from pymc_laplace.methods.nested.exploration import Explored
@@ -23,6 +25,8 @@ _POOL_EFFECTIVE, _SMALL_SHARE = 3 * FEWEST_EFFECTIVE, 1 / 4
 """The pool has enough for 4,000 draws with the surplus. A sample below this share of it has few repeats."""
 _LEAST_EFFICIENCY = 0.05
 """A budget: at most twenty proposals for each effective draw."""
+_WIDE_SHARE, _WIDE_DEGREES = 0.15, 3.0
+"""A share that costs little efficiency, and the heaviest tails with a whole number of degrees and a variance."""
 
 
 class Hyperparameters:
@@ -37,6 +41,15 @@ class Hyperparameters:
         self.log_normalizer = self._pool.weights.log_mean
         check = resampled_check(surrogate.on_both_scales(self._pool.points), self._pool.weights, np.inf)
         self.failure = f"for the hyperparameters, {check.failure}" if check.failure else ""
+        if explored.has_gaps:
+            self.failure = "the latent block could not be integrated out at some likely hyperparameters"
+
+    @cached_property
+    def wide(self) -> Mixture:
+        """A heavy-tailed distribution around the surrogate's, with no region left out."""
+        points, weights = self._pool.points, self._pool.weights.values
+        root = np.linalg.cholesky(np.atleast_2d(np.cov(points.T, aweights=weights, bias=True)))
+        return Mixture((Component(1.0, weights @ points, root, _WIDE_DEGREES),))
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         pool = self._pool
@@ -80,6 +93,9 @@ class Joint(Transport):
     def outright(self, count: int, rng: np.random.Generator) -> "Joint":
         nodes = self.hyper.fresh_nodes(count, rng) if self.hyper else []
         return _AtNodes(self.model, self.hyper, Listed(nodes, self.latent.is_skewed)) if nodes else self
+
+    def defensive(self) -> "Joint":
+        return _Defensive(self.model, self.hyper, self.latent) if self.hyper else self
 
     def given(self, conditions: Array) -> Map:
         model, place = self.model, self.latent.given(conditions)
@@ -126,6 +142,21 @@ class _AtNodes(Joint):
         return np.resize([node.hyper for node in self.latent.nodes], (count, len(self.model.hyper_index)))
 
 
+class _Defensive(Joint):
+    """Some of its hyperparameters come from their wide distribution."""
+
+    hyper: Hyperparameters
+
+    def conditions(self, count: int, rng: np.random.Generator) -> Array:
+        is_wide, drawn = rng.random(count) < _WIDE_SHARE, self.hyper.draw(count, rng)
+        drawn[is_wide] = self.hyper.wide.sample(int(is_wide.sum()), rng).points
+        return drawn
+
+    def condition_logq(self, conditions: Array) -> Array:
+        own, wide = self.hyper.logq(conditions), self.hyper.wide.logq(conditions)
+        return np.logaddexp(np.log1p(-_WIDE_SHARE) + own, np.log(_WIDE_SHARE) + wide)
+
+
 class Separated(Transport):
     """One `Joint` for each mode of the hyperparameters, mixed by their mass. The first is the heaviest."""
 
@@ -156,6 +187,9 @@ class Separated(Transport):
 
     def outright(self, count: int, rng: np.random.Generator) -> Transport:
         return Separated([part.outright(count, rng) for part in self.parts])
+
+    def defensive(self) -> Transport:
+        return Separated([part.defensive() for part in self.parts])
 
     def given(self, conditions: Array) -> Map:
         places = [(part.given(conditions[rows]), rows) for part, rows in self._rows(conditions)]

@@ -18,6 +18,8 @@ from pymc_laplace.support.arrays import Array
 
 _USABLE = 10 * CONVERGED
 """Sweeps that end with a larger mismatch have not converged."""
+_LARGEST_CORRECTION = 1.0
+"""In sds. The clusters' correction is a series, which has diverged if it moves a mean by more."""
 _EXACT_SDS, _PROBES = 500, 16
 """Without sites, only ratios of sds between nodes are used. In a large block, common random numbers estimate them."""
 _MODE_TOLERANCE = 1e-8
@@ -108,5 +110,7 @@ class Marginal:
             return None
         mean = sweep.mean + factor.solve(conditional.slope(sweep.mean, fix.slopes, with_rest=False))
         sd = np.sqrt(factor.variances)
+        if not np.abs((mean - sweep.mean) / sd).max() < _LARGEST_CORRECTION:
+            return HyperNode(hyper, logp, sweep.mean, sweep.precision, sd, is_converged=False)
         is_converged = sweep.mismatch < _USABLE
         return HyperNode(hyper, logp + fix.log_mass, mean, sweep.precision, sd, fix.stretch, fix.skew, is_converged)

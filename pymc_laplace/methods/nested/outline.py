@@ -69,7 +69,7 @@ class _Walk:
         """Rows that span the other hyperparameters, in their conditional sds."""
 
     def _at(self, point: Array) -> _Stop:
-        return _Stop(point, self._peak.top.logp - self._add(point))
+        return _Stop(point, float(np.nan_to_num(self._peak.top.logp - self._add(point), nan=np.inf, posinf=np.inf)))
 
     def run(self) -> list[_Stop] | None:
         """The stops beyond the bulk."""

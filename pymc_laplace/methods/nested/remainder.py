@@ -18,7 +18,7 @@ from pymc_laplace.methods.nested.sites import hermite_coefficients, third_cumula
 from pymc_laplace.support.arrays import TINY, Array
 
 _WORK, _FEWEST, _MOST = 3e5, 8, 32
-"""In rows for all samples together. Rows are alike, so a few give the sum to within a third."""
+"""In rows for all samples together. The sum is only a bound on an error, so a few rows suffice."""
 _HIGHEST_DEGREE = 6
 """The highest that the usual rule of 7 nodes resolves."""
 
