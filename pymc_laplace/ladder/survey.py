@@ -48,7 +48,7 @@ class Survey:
     @property
     def unseen(self) -> str:
         """What rules out every method."""
-        return "" if self.is_complete else f"the posterior has more than the {len(self.shares)} modes that were found"
+        return "" if self.is_complete else f"the posterior may have modes beyond the {len(self.shares)} found"
 
     @property
     def complication(self) -> str:
@@ -66,7 +66,7 @@ class Survey:
     def regions(self) -> list[Regions]:
         if not self.gaussians:
             return []
-        tails = tail_regions(self.ridges)
+        tails = tail_regions(self.ridges if self.is_complete else ())  # otherwise the main mode's share is unknown
         return [self.modes, tails._replace(masses=tails.masses * self.shares[0])]
 
     @property

@@ -18,7 +18,7 @@ from pymc_laplace.contracts.candidate import Candidate
 from pymc_laplace.contracts.fit import Check, Fit, Request
 from pymc_laplace.contracts.target import DRAW_COST, GRADIENT_COST, Target
 from pymc_laplace.methods.refined.annealing import log_normalizer
-from pymc_laplace.methods.refined.hamiltonian import CONDITION_MOVES, Kernel
+from pymc_laplace.methods.refined.hamiltonian import CONDITION_MOVES, MOST_STEPS, Kernel
 from pymc_laplace.methods.refined.warmup import Warm, warm_up
 from pymc_laplace.support import progress
 from pymc_laplace.support.arrays import Array
@@ -110,7 +110,8 @@ def refined_draws(candidate: Candidate[Transport], request: Request) -> Fit | Re
     if (state := _first_state(kernel, chains)) is None:
         return Refusal(IMPOSSIBLE_DRAWS)
     warm = warm_up(kernel, state, _WARM_UP_SHARE * most)
-    if warm.evaluations + length * warm.tuning.steps > most and not request.keeps_failures:
+    is_too_slow = warm.evaluations + length * warm.tuning.steps > most or warm.tuning.steps == MOST_STEPS
+    if is_too_slow and not request.keeps_failures:
         return Refusal(f"the chains need {warm.tuning.steps} steps or more for each draw")
     run = _without_divergences(warm, length, most)
     draws, noise = _until_precise(candidate, run, most, max(1, request.count / (2 * FEWEST_EFFECTIVE)))

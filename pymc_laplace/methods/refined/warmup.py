@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_laplace.checks.stein import Probe
-from pymc_laplace.methods.refined.hamiltonian import QUARTER_TURN, Kernel, Transition, Tuning
+from pymc_laplace.methods.refined.hamiltonian import MOST_STEPS, QUARTER_TURN, Kernel, Transition, Tuning
 from pymc_laplace.methods.refined.preconditioning import refitted, widest_sd
 from pymc_laplace.support.arrays import TINY, Array
 
@@ -34,6 +34,8 @@ _DISCARDED_PART = 3
 """The first of so many parts of a window still shows its start."""
 _ONE_SD_UP = 0.84
 """The normal's quantile one sd above its median."""
+_LEAST_WINDOWS = 3
+"""Chains that still need the most steps after so many refits are given up, since NUTS would be sooner."""
 
 
 class Warm(NamedTuple):
@@ -63,6 +65,8 @@ def warm_up(kernel: Kernel, state: Probe, most_evaluations: float) -> Warm:
         warm = _in_new_coordinates(warm, noise, residuals - noise, np.vstack([s.points for s in states]))
         has_drifted = _drift(states[0].logp, states[-1].logp) > _SETTLED_DRIFT
         is_settled = index and not has_drifted and widest_sd(noise) < _SETTLED_SCALE * reach
+        if index >= _LEAST_WINDOWS and warm.tuning.steps == MOST_STEPS:
+            return warm
         if is_settled or warm.evaluations > most_evaluations:
             break
     return _window(warm, _FINAL_TRANSITIONS, _FINAL_GAIN, most_steps=np.inf)[0]
@@ -81,10 +85,16 @@ def _window(warm: Warm, length: int, gain: float, most_steps: float) -> tuple[Wa
 
 
 def _in_new_coordinates(warm: Warm, noise: Array, slopes: Array, points: Array) -> Warm:
-    kernel = Kernel(warm.kernel.target, refitted(warm.kernel.transport, noise, slopes), warm.kernel.rng)
-    noise = kernel.transport.invert(points)[1]
+    """The old ones stay where the chains have strayed so far that a refit overflows."""
+    try:
+        kernel = Kernel(warm.kernel.target, refitted(warm.kernel.transport, noise, slopes), warm.kernel.rng)
+        noise = kernel.transport.invert(points)[1]
+    except np.linalg.LinAlgError:
+        return warm
     state = kernel.at(warm.state.conditions, noise[-len(warm.state.noise) :])
     duration = QUARTER_TURN * float(np.clip(widest_sd(noise), 1, _LONGEST_REACH))
+    if not (np.isfinite(duration) and state.is_possible.all()):
+        return warm
     return warm._replace(kernel=kernel, state=state, tuning=warm.tuning._replace(duration=duration))
 
 
