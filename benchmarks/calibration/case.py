@@ -13,7 +13,8 @@ from benchmarks.calibration.truth import Truth
 type Views = Mapping[str, Callable[[np.ndarray], np.ndarray]]
 
 HALVES = ("tuning", "report")
-FIRST_REPORT_SEED = 1200  # far above the tuning seeds, and the start of every family's cycle of designs
+CYCLE = 1200  # seeds that differ by this have the same design in every family
+FIRST_REPORT_SEED = 2 * CYCLE  # raise it by a cycle once a report has led to a change, and its cases join the tuning
 
 
 class Problem(NamedTuple):

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser
 from collections.abc import Collection
 
-from benchmarks.calibration.case import FIRST_REPORT_SEED, HALVES, Case, Family
+from benchmarks.calibration.case import CYCLE, FIRST_REPORT_SEED, HALVES, Case, Family
 from benchmarks.calibration.families import (
     conjugate,
     curves,
@@ -45,9 +45,10 @@ DEAR = {*regressions.DESIGNS, *multilevel.DESIGNS}  # general families whose eve
 
 
 def _seeds(family: Family, designs: int, kind: str) -> list[int]:
-    """For each design, one seed for tuning (two in a general family) and one for the report."""
+    """For each design, one seed (two in a general family), and one in each later cycle. The last is the report's."""
     tuning = range(2 * designs) if kind == GENERAL else range(1, 2 * designs, 2)
-    return [*tuning, *(FIRST_REPORT_SEED + 2 * index for index in range(1 if family in DEAR else designs))]
+    cycles = range(CYCLE, FIRST_REPORT_SEED + 1, CYCLE)
+    return [*tuning, *(first + 2 * index for first in cycles for index in range(1 if family in DEAR else designs))]
 
 
 CASES = {

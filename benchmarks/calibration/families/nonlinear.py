@@ -7,7 +7,9 @@ import pymc as pm
 from scipy import stats
 
 from benchmarks.calibration.case import Problem, design
+from benchmarks.calibration.references.grid import grid_samples
 from benchmarks.calibration.references.quadrature import integrate, integrated
+from benchmarks.calibration.references.sample import converged
 from benchmarks.calibration.truth import Truth
 
 MEANS_PRIOR = stats.norm(np.zeros(2), 3)
@@ -52,7 +54,12 @@ def skew_normal(seed: int) -> Problem:
         mu, sigma, alpha = pm.Normal("mu", 0, 2), pm.HalfNormal("sigma", 2), pm.Normal("alpha", 0, 3)
         pm.SkewNormal("y", mu=mu, sigma=sigma, alpha=alpha, observed=y)
     priors = {"mu": stats.norm(0, 2), "sigma": stats.halfnorm(0, 2), "alpha": stats.norm(0, 3)}
-    return integrated(model, lambda mu, sigma, alpha: stats.skewnorm.logpdf(y, alpha, mu, sigma), **priors)
+
+    def log_likelihood(mu: np.ndarray, sigma: np.ndarray, alpha: np.ndarray) -> np.ndarray:
+        return stats.skewnorm.logpdf(y, alpha, mu, sigma)
+
+    # A grid, since a frame around the mode misses the arm through alpha = 0.
+    return converged(model, partial(grid_samples, priors, log_likelihood, dict.fromkeys(priors, 40)))
 
 
 def zero_inflated(seed: int) -> Problem:

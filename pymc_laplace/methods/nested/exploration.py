@@ -14,7 +14,7 @@ from pymc_laplace.methods.importance.mixture import Component, Mixture, usual_de
 from pymc_laplace.methods.importance.weighting import Weighted, weigh
 from pymc_laplace.methods.nested.conditional import Exact, Split
 from pymc_laplace.methods.nested.marginal import HyperNode
-from pymc_laplace.methods.nested.outline import outline
+from pymc_laplace.methods.nested.outline import covering, outline
 from pymc_laplace.methods.nested.peak import Peak
 from pymc_laplace.methods.nested.surrogate import DEEP, Surrogate
 from pymc_laplace.support.arrays import Array
@@ -23,6 +23,8 @@ _TOLERANCE, _HOPELESS = 0.03, 0.2
 """In sds: the error at which the surrogate is done, and above which it is no use even as a proposal."""
 _FRONTIER = 4.0
 """Mass that is held back by more than this lies so far from all nodes that the trend says nothing of it."""
+_HIGH, _MOST_PUSHES = 4.0, 6
+"""A node within this fall is near enough to a ridge's crest to step along it; and a budget, for ten times as far."""
 _PATIENCE = 240
 """A surrogate that is still hopeless with so many nodes is given up."""
 _NECK_WORK, _MOST_IN_NECK, _NECK_SPACING = 2e7, 40, 0.15
@@ -74,6 +76,22 @@ class _Nodes:
         (self.gaps if is_possible else self.holes).append(hyper)
         return np.nan if is_possible else -np.inf
 
+    def push_frontier(self, surrogate: Surrogate) -> bool:
+        """Step on from the outermost high node on each side, until the density is negligible.
+
+        A surrogate is tested only where it has mass, so it could end a curved ridge early. Returns whether it did.
+        """
+        peak, has_moved = self._peak, False
+        high = np.array([node.hyper for node in self.nodes if node.logp > peak.top.logp - _HIGH])
+        for outward in np.vstack([np.eye(surrogate.size), -np.eye(surrogate.size)]):
+            point = high[(high @ outward).argmax()]
+            for _ in range(_MOST_PUSHES):
+                point = point + outward * max((point - peak.centre) @ outward / 2, abs(peak.sd @ outward))
+                if not (logp := self.add(point)) > peak.top.logp - DEEP:
+                    break
+                has_moved |= logp > surrogate.logp(point[None])[0] + 1
+        return has_moved
+
     def has_gaps_in(self, surrogate: Surrogate) -> bool:
         return bool(self.gaps) and surrogate.logp(np.array(self.gaps)).max() > self._peak.top.logp - DEEP
 
@@ -96,18 +114,22 @@ def explore(peak: Peak, rng: np.random.Generator) -> Explored | Refusal:
     fewest = max(_ROUND_BASE + _ROUND_PER_AXIS * size, if_cheap)
     previous, error, best = None, np.inf, np.inf
     while surrogate := known.surrogate():
+        proposal = covering(proposal, known.nodes, peak)
         sample = weigh(surrogate, proposal, _SAMPLE, rng)
         if sample.weights.efficiency < _LEAST_EFFICIENCY:
             proposal, sample, _ = adapt(surrogate, proposal, rng, _ADAPTATION)
         hidden = _hidden_mass(surrogate, sample, model)
         if previous:
             error = max(error, _change(previous, sample) / 2, hidden.sum())
+        if error < _TOLERANCE and size > 1 and known.push_frontier(surrogate):
+            error = 2 * _TOLERANCE
         best = min(best, error)
         count = len(known.nodes) + len(known.holes) + len(known.gaps)
         if error < _TOLERANCE or count >= most or (previous and best > _HOPELESS and count > _PATIENCE):
             if not error < _HOPELESS:
                 break
-            _fill_neck(known.add, sample, known.nodes, model)
+            proposal = covering(proposal, known.nodes, peak)
+            _fill_neck(known.add, weigh(surrogate, proposal, _SAMPLE, rng), known.nodes, model)
             return Explored(surrogate, proposal, known.nodes, error, known.has_gaps_in(surrogate))
         fresh, masses = _fresh_points(surrogate, sample, max(fewest, len(known.nodes) // 2), rng)
         residuals = np.array([known.add(hyper) for hyper in fresh]) - surrogate.logp(fresh)

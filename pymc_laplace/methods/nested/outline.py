@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_laplace.methods.importance.mixture import Component, usual_degrees
+from pymc_laplace.methods.importance.mixture import Component, Mixture, usual_degrees
+from pymc_laplace.methods.nested.marginal import HyperNode
 from pymc_laplace.methods.nested.peak import Peak
 from pymc_laplace.methods.nested.surrogate import DEEP
 from pymc_laplace.support.arrays import Array
@@ -33,6 +34,8 @@ _MOST_VARIANCE_LOST = 0.9
 """A straight path may take this share of another scale's variance, which must stay positive."""
 _SHORTENING, _LENGTHENING, _NEAR_VERTEX = 5, 4, (0.7, 1.4)
 """Factors within which a parabola is trusted. A trial this near its vertex has four fifths of its gain or more."""
+_UNDERSAMPLED, _MOST_ADDED = 3.0, 4
+"""A weight of e³ times the usual one is met too seldom to be seen; and a budget of components for each round."""
 
 
 class _Stop(NamedTuple):
@@ -49,6 +52,22 @@ def outline(add: Callable[[Array], float], peak: Peak) -> list[Component] | None
         arms += [_component(peak, *pair) for pair in itertools.pairwise(stops) if pair[0].fall < DEEP - 1]
     total = sum(arm.weight for arm in arms)
     return [Component(_ARM_SHARE * arm.weight / total, arm.mean, arm.root, arm.degrees) for arm in arms]
+
+
+def covering(proposal: Mixture, nodes: list[HyperNode], peak: Peak) -> Mixture:
+    """The proposal with components at any nodes that have mass which it hardly reaches."""
+    hyper, logp = np.array([node.hyper for node in nodes]), np.array([node.logp for node in nodes])
+    hyper, logp = hyper[logp > logp.max() - DEEP], logp[logp > logp.max() - DEEP]
+    for _ in range(_MOST_ADDED):
+        log_weights = logp - proposal.logq(hyper)
+        worst = log_weights.argmax()
+        if log_weights[worst] < log_weights[logp.argmax()] + _UNDERSAMPLED:
+            break
+        root = np.diag(np.hypot(peak.sd / 2, (hyper[worst] - peak.centre) / 4))
+        share = _ARM_SHARE * np.exp((logp[worst] - logp.max()) / 4)
+        added = Component(share, hyper[worst], root, usual_degrees(len(root)))
+        proposal = Mixture(proposal.components, (*proposal.fixed, added))
+    return proposal
 
 
 def _component(peak: Peak, near: _Stop, far: _Stop) -> Component:

@@ -62,7 +62,7 @@ class Surrogate:
         hyper, self._top = np.vstack([known, *holes]), heights.max()
         has_plateau = (known - peak.centre)[heights > self._top - DEEP].min(axis=0) < _NEAR_ZERO
         self._by_scales = Warp(peak, np.where(has_plateau, 1.0, _LOW_KNEE))
-        may_trade_off = (has_plateau & self._model.is_scale).any() and self._model.is_scale.sum() > 1
+        may_trade_off = self._model.is_scale.sum() > 1
         warps = [self._by_scales, *[Warp(peak, np.full(self.size, _HIGH_KNEE), 2)] * int(may_trade_off)]
         priors = self._model.hyper_prior(hyper)
         self._priors = np.where(np.arange(len(hyper)) < len(known), priors, np.inf)
