@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 import pytensor.scalar as ps
+import pytensor.tensor as pt
 from pymc.logprob.utils import CheckParameterValue
+from pytensor import ifelse
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import DeepCopyOp, TypeCastingOp
 from pytensor.compile.sharedvalue import SharedVariable
-from pytensor.conditional import IfElse
 from pytensor.graph.basic import Apply, Constant
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import ancestors as graph_ancestors
@@ -45,6 +46,8 @@ from pymc_laplace.tape.lower.sealed import Sealed, core_op
 from pymc_laplace.tape.moves import reshape
 from pymc_laplace.tape.node import Node, ancestors, constant, full
 
+_IF_ELSE = type(ifelse(pt.bscalar(), pt.dscalar(), pt.dscalar()).owner.op)
+"""The Op's class, whose module differs between the supported releases of PyTensor."""
 type Known = MutableMapping[Any, Any]
 """The node, or the plain object, that stands for each PyTensor variable."""
 type Rule = Callable[..., Any]
@@ -65,7 +68,7 @@ def lower(outputs: Sequence[Any], known: Known, noise: Node | None = None) -> li
         return known[variable]
 
     for apply in _pending(outputs, known):
-        if type(apply.op) is IfElse:
+        if type(apply.op) is _IF_ELSE:
             results = _if_else(apply, lookup(apply.inputs[0]), known, noise)
         else:
             unread = _shape_only(apply)
@@ -112,7 +115,7 @@ def _pending(outputs: Sequence[Any], known: Known) -> list[Apply]:
         apply = variable.owner
         if variable in known or apply is None:
             return ()
-        return apply.inputs[:1] if type(apply.op) is IfElse else apply.inputs[bool(_shape_only(apply)) :]
+        return apply.inputs[:1] if type(apply.op) is _IF_ELSE else apply.inputs[bool(_shape_only(apply)) :]
 
     return list(dict.fromkeys(v.owner for v in walk_toposort(outputs, needs) if v.owner and v not in known))
 
