@@ -12,7 +12,7 @@ import pytensor
 import pytensor.sparse as ps
 import pytensor.tensor as pt
 from numpy.random import Generator
-from pytensor.conditional.op import ifelse
+from pytensor import ifelse
 from pytensor.graph import Apply, Op
 from pytensor.tensor import TensorVariable
 from scipy import sparse, stats

@@ -104,6 +104,7 @@ def _pullback(apply: Apply, outputs: tuple[int, ...], slots: tuple[int, ...]) ->
             results = apply.op.derivative(outputs, slots).make_node(*inputs, *cotangents).outputs
         else:
             results = pullback(chosen, [inputs[slot] for slot in slots], cotangents, disconnected_inputs="ignore")
-    except (*NO_DERIVATIVE, AssertionError) as error:  # some sparse Ops assert that their cotangent is sparse
+    # Some sparse Ops assert that their cotangent is sparse, and some complex ones give a gradient of the wrong type.
+    except (*NO_DERIVATIVE, AssertionError, TypeError) as error:
         raise NoDerivativeError(str(apply.op)) from error
     return inputs, cotangents, results
