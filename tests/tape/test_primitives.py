@@ -6,7 +6,7 @@ import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
 import pytest
-from pymc.distributions.dist_math import I0e, I1e
+from pymc.distributions.dist_math import i0e, i1e
 from pytensor.tensor.elemwise import Elemwise
 
 from pymc_laplace.tape import primitives as prim
@@ -28,7 +28,7 @@ INSTANCES = {type(op): op for op in vars(ps).values() if isinstance(op, ps.Scala
 
 
 def scalar_op(cls):
-    return INSTANCES.get(cls) or (cls(ps.upgrade_to_float) if cls in (I0e, I1e) else cls())
+    return (INSTANCES | {type(op.scalar_op): op.scalar_op for op in (i0e, i1e)}).get(cls) or cls()
 
 
 def arity(op):
