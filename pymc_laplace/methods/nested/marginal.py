@@ -20,6 +20,8 @@ _USABLE = 10 * CONVERGED
 """Sweeps that end with a larger mismatch have not converged."""
 _LARGEST_CORRECTION = 1.0
 """In sds. The clusters' correction is a series, which has diverged if it moves a mean by more."""
+_TIGHT = 2.0
+"""Moves that cost this many times more together than one by one all push against the same constraint."""
 _EXACT_SDS, _PROBES = 500, 16
 """Without sites, only ratios of sds between nodes are used. In a large block, common random numbers estimate them."""
 _MODE_TOLERANCE = 1e-8
@@ -113,4 +115,14 @@ class Marginal:
         if not np.abs((mean - sweep.mean) / sd).max() < _LARGEST_CORRECTION:
             return HyperNode(hyper, logp, sweep.mean, sweep.precision, sd, is_converged=False)
         is_converged = sweep.mismatch < _USABLE
-        return HyperNode(hyper, logp + fix.log_mass, mean, sweep.precision, sd, fix.stretch, fix.skew, is_converged)
+        shape = (1.0, 0.0) if _breaks_a_constraint(sweep, sd, fix.skew) else (fix.stretch, fix.skew)
+        return HyperNode(hyper, logp + fix.log_mass, mean, sweep.precision, sd, *shape, is_converged)
+
+
+def _breaks_a_constraint(sweep: Sweep, sd: Array, skew: Array) -> bool:
+    """Whether skewing each marginal on its own would swamp a tightly held sum, such as that of an ICAR field.
+
+    A skew γ moves a coordinate by γ (z² - 1) / 6 sds, which has the variance γ² / 18.
+    """
+    moves = sd * skew / np.sqrt(18)
+    return bool(moves @ sweep.precision.times(moves) > _TIGHT * (moves**2 @ sweep.precision.diagonal()) + 1)
