@@ -115,8 +115,8 @@ class Marginal:
         if not np.abs((mean - sweep.mean) / sd).max() < _LARGEST_CORRECTION:
             return HyperNode(hyper, logp, sweep.mean, sweep.precision, sd, is_converged=False)
         is_converged = sweep.mismatch < _USABLE
-        shape = (1.0, 0.0) if _breaks_a_constraint(sweep, sd, fix.skew) else (fix.stretch, fix.skew)
-        return HyperNode(hyper, logp + fix.log_mass, mean, sweep.precision, sd, *shape, is_converged)
+        node = HyperNode(hyper, logp + fix.log_mass, mean, sweep.precision, sd, is_converged=is_converged)
+        return node if _breaks_a_constraint(sweep, sd, fix.skew) else replace(node, stretch=fix.stretch, skew=fix.skew)
 
 
 def _breaks_a_constraint(sweep: Sweep, sd: Array, skew: Array) -> bool:
