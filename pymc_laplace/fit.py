@@ -55,6 +55,7 @@ def fit_laplace(
     latent: Sequence[Any] | None = None,
     initvals: Mapping[Any, Any] | xr.DataTree | None = None,
     var_names: Sequence[str] | None = None,
+    store_lp: bool | None = None,
     random_seed: Seed = None,
     progressbar: bool = True,
     backend: str | None = None,
@@ -81,6 +82,8 @@ def fit_laplace(
         Starting values by variable name. A result's ``laplace_mode`` group will do.
     var_names : list of str, optional
         The variables to store. By default, all free variables and Deterministics.
+    store_lp : bool, optional
+        Whether ``sample_stats`` holds ``lp`` and ``logq``. By default it does where they cost little.
     random_seed : int or numpy.random.Generator, optional
         The same seed gives the same draws.
     progressbar : bool
@@ -114,6 +117,7 @@ def fit_laplace(
         latent=latent,
         initvals=initvals,
         var_names=var_names,
+        store_lp=store_lp,
         random_seed=random_seed,
         progressbar=progressbar,
         backend=backend,
@@ -204,6 +208,7 @@ class Laplace:
         latent: Sequence[Any] | None = None,
         initvals: Mapping[Any, Any] | xr.DataTree | None = None,
         var_names: Sequence[str] | None = None,
+        store_lp: bool | None = None,
         random_seed: Seed = None,
         progressbar: bool = True,
         backend: str | None = None,
@@ -220,6 +225,7 @@ class Laplace:
             {} if nuts_kwargs is None else nuts_kwargs,
             None if latent is None else names_among("latent", latent, [rv.name for rv in model.free_RVs]),
             stored if var_names is None else names_among("var_names", var_names, stored),
+            store_lp,
             bool(progressbar),
             compile_options(backend, compile_kwargs),
         )
@@ -247,11 +253,9 @@ class Laplace:
         stored = bound.space.coordinates(needed.variables)
         wanted = stored if bound.is_inside_the_core else np.arange(bound.space.size)
 
-        request = request_for(bound, options, wanted, rng)
-
         def run(bound: BoundModel) -> tuple[tuple[Outcome, Array], Array]:
             start, density = valid_start(bound, guess, rng), self._density(bound, options.compile_kwargs)
-            outputs = Outputs(bound, options.var_names)
+            outputs, request = Outputs(bound, options.var_names), request_for(density, options, wanted, rng)
             outcome = climb_ladder(Problem(bound, density, start, outputs, options, request, reflections(bound)))
             return (outcome, start), _whole_draws(outcome, wanted, start)
 

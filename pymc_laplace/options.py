@@ -30,6 +30,7 @@ class Options:
     nuts_kwargs: Mapping[str, Any]
     latent: list[str] | None
     var_names: list[str]
+    store_lp: bool | None
     progressbar: bool
     compile_kwargs: Mapping[str, Any]
 
@@ -40,6 +41,8 @@ class Options:
                 raise ValueError(f"`{argument}` must be a positive integer, not {value!r}.")
         require_choice("method", self.method, get_args(Method))
         require_choice("fallback", self.fallback, get_args(Fallback))
+        if not isinstance(self.store_lp, bool | np.bool_ | None):
+            raise TypeError(f"`store_lp` must be True, False or None, not {self.store_lp!r}.")
         check_nuts_kwargs(self.nuts_kwargs, _OWN_SAMPLER_ARGUMENTS)
         if self.latent is not None and (self.method not in ("auto", "nested") or not self.latent):
             raise ValueError('`latent` must name at least one variable, and needs `method="nested"` or "auto".')
@@ -137,6 +140,6 @@ def initial_values(initvals: Any, shapes: Mapping[str, tuple[int, ...]], ignored
 def _array(name: str, value: Any, shape: tuple[int, ...]) -> Any:
     try:
         return np.array(np.broadcast_to(np.asarray(value, float), shape))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         got = repr(value) if isinstance(value, str) else f"shape {np.shape(value)}"
         raise ValueError(f"`initvals` for `{name}` must be numbers of shape {shape}, not {got}.") from None

@@ -7,8 +7,10 @@ from benchmarks.calibration.case import CYCLE, FIRST_REPORT_SEED, HALVES, Case, 
 from benchmarks.calibration.families import (
     conjugate,
     curves,
+    dear,
     graphs,
     linear_mixed,
+    many_scales,
     mirrors,
     modes,
     multilevel,
@@ -32,11 +34,17 @@ KINDS = {
     "one hard among many": (one_among_many,),
     "arms and ridges": (curves, variances),
     "modes": (mirrors, modes),
+    "many scales": (many_scales,),
+    "dear densities": (dear,),
     "overflow": (overflow,),
     "misread graphs": (graphs, operations),
 }
 MULTILEVEL = {
-    *(family for module in (one_factor, linear_mixed, multilevel, sparse_groups, mirrors) for family in module.DESIGNS),
+    *(
+        family
+        for module in (one_factor, linear_mixed, multilevel, sparse_groups, mirrors, many_scales)
+        for family in module.DESIGNS
+    ),
     one_among_many.tail_in_multilevel,
     one_among_many.plateau_in_multilevel,
     variances.few_replicates,

@@ -27,7 +27,7 @@ _BAR = 0.34
 
 def plot_marginals(
     idata: xr.DataTree, reference: xr.DataTree, *, var_names: Sequence[str] | None = None, max_panels: int = 12
-) -> "Figure":
+) -> Figure:
     """Draw a fit's marginal densities over those of a NUTS run.
 
     Parameters
@@ -62,7 +62,7 @@ def plot_marginals(
     return figure
 
 
-def plot_slices(idata: xr.DataTree, *, model: pm.Model | None = None, max_panels: int = 6) -> "Figure":
+def plot_slices(idata: xr.DataTree, *, model: pm.Model | None = None, max_panels: int = 6) -> Figure:
     """Draw the true log density against its Gaussian, along the directions where they differ most.
 
     Each direction moves one unconstrained parameter, and the others follow as the Gaussian expects them to. That
@@ -94,7 +94,7 @@ def plot_slices(idata: xr.DataTree, *, model: pm.Model | None = None, max_panels
     return figure
 
 
-def plot_compare(comparison: pd.DataFrame) -> "Figure":
+def plot_compare(comparison: pd.DataFrame) -> Figure:
     """Draw each model's log Bayes factor against the best, split into fit to the data and Occam factor.
 
     The fit is the log likelihood at the mode. A dot lies at the sum of its two bars, plus whatever correction was
@@ -127,7 +127,7 @@ def plot_compare(comparison: pd.DataFrame) -> "Figure":
     return figure
 
 
-def _draw_split(axes: "Axes", comparison: pd.DataFrame) -> None:
+def _draw_split(axes: Axes, comparison: pd.DataFrame) -> None:
     """Bars for the parts of the evidence. They start from the best model that has such parts."""
     parts = np.column_stack([comparison.index.map(comparison.attrs["log_likelihood"]), comparison["log_occam_factor"]])
     rows = np.flatnonzero(np.isfinite(parts).all(axis=1))
@@ -142,7 +142,7 @@ def _require_count(max_panels: Any) -> None:
         raise ValueError(f"`max_panels` must be a positive integer, not {max_panels!r}.")
 
 
-def _figure(width: float, height: float) -> "Figure":
+def _figure(width: float, height: float) -> Figure:
     try:
         import matplotlib.pyplot as plt
     except ImportError as error:
@@ -152,7 +152,7 @@ def _figure(width: float, height: float) -> "Figure":
     return plt.figure(figsize=(width, height), layout="constrained")
 
 
-def _grid(labels: Sequence[str], title: str) -> tuple["Figure", list["Axes"]]:
+def _grid(labels: Sequence[str], title: str) -> tuple[Figure, list[Axes]]:
     rows = math.ceil(len(labels) / _MOST_COLUMNS)
     columns = math.ceil(len(labels) / rows)
     figure = _figure(max(5, 3.2 * columns), 0.8 + 2.3 * rows)
@@ -163,7 +163,7 @@ def _grid(labels: Sequence[str], title: str) -> tuple["Figure", list["Axes"]]:
     return figure, panels
 
 
-def _legend(figure: "Figure", axes: "Axes") -> None:
+def _legend(figure: Figure, axes: Axes) -> None:
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
 
 

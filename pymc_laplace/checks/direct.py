@@ -6,8 +6,9 @@ None of them sees conditions that were never drawn, so the method's own check of
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -21,11 +22,14 @@ from pymc_laplace.checks.weights import weighted_errors
 from pymc_laplace.contracts.approximation import Refusal, Transport, columns
 from pymc_laplace.contracts.candidate import Candidate, Quantities
 from pymc_laplace.contracts.fit import Check, Estimate, Fit, Request
+from pymc_laplace.contracts.target import Target
 from pymc_laplace.support import progress
 from pymc_laplace.support.arrays import Array
 
 _FEWEST_WEIGHED, _WEIGHTS_WORK = 2_000, 3e8
 """Weights need so many draws to resolve half of the promised errors, and may cost this much beyond the request."""
+_CHEAP_WEIGHTS = 4e7
+"""Up to this work, weights cost no more than the gradients that they spare."""
 _MOST_WEIGHED_PARAMETERS = 300
 """Beyond this, comparing all correlations would cost more than the draws."""
 _BEYOND_WEIGHTS = 1.5
@@ -41,9 +45,10 @@ def direct_draws(candidate: Candidate[Transport], request: Request) -> Fit | Ref
     scale = scale_of(candidate.quantities, transport, rng)
     outright = transport.outright(FIRST_CONDITIONS, rng)
     found = stein.fresh_probe(target, outright, rng)
-    by_gradients = partial(_by_gradients, candidate, outright, found, scale, rng)
-    weighed = _weighed_count(candidate, request)
-    can_weigh = weighed >= _FEWEST_WEIGHED and target.size <= _MOST_WEIGHED_PARAMETERS
+    by_gradients = cache(partial(_by_gradients, candidate, outright, found, scale, rng))
+    weighed = request.count * request.with_logp
+    can_weigh = _can_weigh(target, weighed, by_gradients)
+    weighed = max(weighed, _FEWEST_WEIGHED * can_weigh)
     check = _first_look(outright, found, candidate.quantities, scale) if can_weigh else by_gradients()
     check = candidate.check.beside(check)
     if found.is_valid and (check.passed or request.keeps_failures):
@@ -68,11 +73,12 @@ def direct_draws(candidate: Candidate[Transport], request: Request) -> Fit | Ref
     return Fit(draws, check, estimate, stats)
 
 
-def _weighed_count(candidate: Candidate[Transport], request: Request) -> int:
-    """How many draws get their log density."""
-    target = candidate.target
-    is_cheap = _FEWEST_WEIGHED * target.cost < _WEIGHTS_WORK and target.size <= _MOST_WEIGHED_PARAMETERS
-    return max(request.count * request.with_logp, _FEWEST_WEIGHED * is_cheap)
+def _can_weigh(target: Target, weighed: int, by_gradients: Callable[[], Check]) -> bool:
+    """Where weights are neither free nor cheap, they only get a say after the gradients, which overstate errors."""
+    work = max(0, _FEWEST_WEIGHED - weighed) * target.cost
+    if target.size > _MOST_WEIGHED_PARAMETERS or work > _WEIGHTS_WORK:
+        return False
+    return work < _CHEAP_WEIGHTS or not by_gradients().passed
 
 
 def _first_look(transport: Transport, found: stein.Probe, quantities: Quantities, scale: Scale) -> Check:

@@ -79,7 +79,7 @@ class Line:
         is_coarse = (top > _NEGLIGIBLE) & (error * np.exp(top / _DEPTH_DISCOUNT) > _TOLERANCE)
         return np.append(np.outer(ends, _ONWARD), (self.steps[1:] + self.steps[:-1])[is_coarse] / 2)
 
-    def extended(self, steps: Array, heights: Array, values: Array) -> "Line":
+    def extended(self, steps: Array, heights: Array, values: Array) -> Line:
         steps, heights = np.append(self.steps, steps), heights + self.tilt * steps
         order = steps.argsort()
         heights, values = np.append(self.heights, heights), np.vstack([self.values, values])

@@ -91,12 +91,17 @@ def resampled_check(values: Array, weights: Weights, count: float) -> Check:
 
 def coverage_check(known: Sequence[Regions], points: Array, weights: Array | None = None) -> Check:
     """Draws that all stay in one place look converged, so they are held to the regions that are known."""
-    weights = np.full(len(points), 1 / len(points)) if weights is None else weights
-    for kind, contain, masses in known:
-        is_inside = contain(points)
-        found = weights @ is_inside
-        is_missed = (found < _LEAST_VISITED * masses) | (found**2 < _FEWEST_EXPECTED * (weights**2 @ is_inside))
+    for regions in known:
+        is_missed, count = missed(regions, points, weights), len(regions.masses)
         # Among many small regions, a few are missed by chance.
-        if masses[is_missed].sum() * len(points) > _FEWEST_EXPECTED * is_missed.sum():
-            return Check(failure=f"the draws hardly reach {is_missed.sum()} of the posterior's {len(masses)} {kind}")
+        if regions.masses[is_missed].sum() * len(points) > _FEWEST_EXPECTED * is_missed.sum():
+            return Check(failure=f"the draws hardly reach {is_missed.sum()} of the posterior's {count} {regions.kind}")
     return Check()
+
+
+def missed(regions: Regions, points: Array, weights: Array | None = None) -> Array:
+    weights = np.full(len(points), 1 / len(points)) if weights is None else weights
+    is_inside = regions.contain(points)
+    found = weights @ is_inside
+    is_missed = (found < _LEAST_VISITED * regions.masses) | (found**2 < _FEWEST_EXPECTED * (weights**2 @ is_inside))
+    return is_missed & (regions.masses > 0)

@@ -42,7 +42,8 @@ _BATCH_ELEMENTS, _CACHE_ELEMENTS = 2**19, 2**17
 _ROUGHEST = 16
 """Correlations are checked between so many quantities and all others. An error is bounded by their roughness."""
 _FEWEST_AFFORDED = 4 * FEWEST_PAIRS
-"""Even the largest model may halve the standard errors of its first probe."""
+"""Even the largest model may halve the standard errors of its first probe. Until then, the largest of thousands of
+errors must be twice as far beyond its limit to fail."""
 _CORRELATION_SE = 1.5
 """About √2, by which the two terms of a covariance's change are noisier if they move together."""
 
@@ -120,7 +121,7 @@ class Moves(NamedTuple):
     log_ratios: Array
 
     @classmethod
-    def of(cls, transport: Transport, found: Probe, quantities: Quantities, scale: Scale) -> "Moves":
+    def of(cls, transport: Transport, found: Probe, quantities: Quantities, scale: Scale) -> Moves:
         """From a valid probe. They are kept in single precision, since there may be hundreds for each coordinate."""
         step = np.clip((found.residuals + found.residuals.mean(axis=0)) / 2, -_LONGEST_MOVE, _LONGEST_MOVE)
         place = transport.given(found.conditions)
@@ -212,7 +213,8 @@ def settled_errors(
         parts = [moves]
         errors = moves.errors()
         is_at_limit = errors.share(-MARGIN) > 1 / _AT_LIMIT and errors.share(MARGIN) < _AT_LIMIT
-        if not errors.is_open or is_at_limit or 2 * moves.pairs > affordable_pairs(target):
+        is_open = errors.is_open or (moves.pairs < _FEWEST_AFFORDED and errors.share(-2 * MARGIN) < 1 < errors.share())
+        if not is_open or is_at_limit or 2 * moves.pairs > affordable_pairs(target):
             return errors
         batches = blocks(moves.pairs, max(FEWEST_PAIRS, _BATCH_ELEMENTS // target.size))
         probes = (fresh_probe(target, transport, rng, batch.stop - batch.start) for batch in batches)

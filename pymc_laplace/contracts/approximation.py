@@ -85,11 +85,11 @@ class Transport(Approximation):
         """Copies of the most probable conditions."""
         return np.zeros((count, 0))
 
-    def outright(self, count: int, rng: np.random.Generator) -> "Transport":
+    def outright(self, count: int, rng: np.random.Generator) -> Transport:
         """If the map is interpolated between conditions: the one computed at `count` draws of them, and only there."""
         return self
 
-    def defensive(self) -> "Transport":
+    def defensive(self) -> Transport:
         """For a proposal: the same map under conditions with heavy tails, since weights see only where draws go."""
         return self
 

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from pymc_laplace.contracts.approximation import Approximation
+from pymc_laplace.contracts.coordinates import Coordinates
 from pymc_laplace.contracts.fit import Check, Estimate
 from pymc_laplace.contracts.target import Target
 from pymc_laplace.support.arrays import Array
@@ -43,12 +44,13 @@ class Quantities:
 class Regions(NamedTuple):
     """Modes or tails that are known to hold about these shares of the posterior's mass.
 
-    `contain` gives a row for each point, with a column for each region.
+    `contain` gives a row for each point, with a column for each region. `examples` has a point in each.
     """
 
     kind: str
     contain: Callable[[Array], Array]
     masses: Array
+    examples: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -61,3 +63,6 @@ class Candidate[Kind: Approximation]:
     log_normalizer: Estimate | None = None
     check: Check = field(default_factory=Check)
     regions: Sequence[Regions] = ()
+    coordinates: Coordinates | None = None
+    is_rough: bool = False
+    """For Markov chains: the coordinates to move in; and whether the approximation is good only for their starts."""

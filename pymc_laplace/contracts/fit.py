@@ -34,11 +34,11 @@ class Check:
     def passed(self) -> bool:
         return not self.failure
 
-    def failing(self, failure: str) -> "Check":
+    def failing(self, failure: str) -> Check:
         """An empty `failure` changes nothing."""
         return replace(self, failure=failure or self.failure)
 
-    def beside(self, other: "Check") -> "Check":
+    def beside(self, other: Check) -> Check:
         """The worse of each figure. This check's failure comes first."""
         return Check(
             float(np.fmax(self.mean_error, other.mean_error)),

@@ -29,6 +29,7 @@ from pymc_laplace.tape import (
     ancestors,
     dependents,
     placeholder,
+    without_repeats,
 )
 
 
@@ -85,7 +86,7 @@ class BoundModel:
         with _blaming(factor.name):
             return self._translator.term(self.graphs.terms[factor], self.graphs.fixed_terms[factor])
 
-    def corrected(self, points: Array, outlying: Array | None = None) -> "BoundModel":
+    def corrected(self, points: Array, outlying: Array | None = None) -> BoundModel:
         """This model, or one that leaves to PyTensor the terms whose tape differs from it at `points`.
 
         The `outlying` points count only where the tape finds them impossible and PyTensor does not.
@@ -96,7 +97,7 @@ class BoundModel:
         misread = self._translator.misread_terms(list(factors), arrays, len(outlying))
         return self._leaving(factors[graph] for graph in misread)
 
-    def with_corrected_outputs(self, names: Sequence[str], space: Space, points: Array) -> "BoundModel":
+    def with_corrected_outputs(self, names: Sequence[str], space: Space, points: Array) -> BoundModel:
         """As `corrected`, for variables and Deterministics, at points that hold the coordinates of `space`."""
         graphs = dict(zip(names, self.graphs.outputs(names), strict=True))
         graphs = {name: graph for name, graph in graphs.items() if name not in self.left_to_pytensor}
@@ -104,12 +105,12 @@ class BoundModel:
         misread = set(self._translator.misread_values(list(dict.fromkeys(graphs.values())), arrays))
         return self._leaving(name for name, graph in graphs.items() if graph in misread)
 
-    def _leaving(self, misread: Iterable[Any]) -> "BoundModel":
+    def _leaving(self, misread: Iterable[Any]) -> BoundModel:
         left = self.left_to_pytensor.union(misread)
         if left not in self._variants:
             self._variants[left] = variant = copy.copy(self)
             variant.left_to_pytensor = left
-            for lowered in ("terms", "constrained", "density"):
+            for lowered in ("terms", "merged_terms", "constrained", "density"):
                 vars(variant).pop(lowered, None)
         return self._variants[left]
 
@@ -152,6 +153,12 @@ class BoundModel:
             )
         return terms
 
+    @cached_property
+    def merged_terms(self) -> dict[Any, Node]:
+        """With the same sums as `terms`, but repeated observations merged."""
+        observed = set(self.model.observed_RVs + self.model.potentials)
+        return {factor: without_repeats(term) if factor in observed else term for factor, term in self.terms.items()}
+
     @property
     def potential_terms(self) -> list[Node]:
         return [self.terms[potential] for potential in self.model.potentials]
@@ -171,7 +178,7 @@ class BoundModel:
 
     @cached_property
     def density(self) -> Density:
-        return Density(self.space, list(self.terms.values()))
+        return Density(self.space, list(self.merged_terms.values()))
 
     def prior_of(self, variables: Sequence[Variable]) -> Density:
         """The prior of `variables` and of all that it depends on."""
@@ -201,12 +208,6 @@ class BoundModel:
             for rv in self.model.observed_RVs
         )
         return sum(counts)
-
-    @cached_property
-    def row_count(self) -> int:
-        """`observation_count`; where only Potentials hold the data, the length of their longest array."""
-        nodes = ancestors(self.potential_terms)
-        return self.observation_count or max((node.size for node in nodes if not node.is_constant), default=0)
 
 
 def _as_type_of(value: Any, tensor: Any) -> Any:

@@ -23,6 +23,7 @@ from pymc_laplace.tape import (
     is_concave,
     is_log_sum_exp,
     multiply,
+    split_by_zeros,
 )
 
 _FEWEST_ROWS, _ROWS_PER_PARAMETER = 2_000, 60
@@ -33,7 +34,8 @@ class Density:
 
     def __init__(self, space: Space, terms: Sequence[Node]) -> None:
         self.space, self.terms, self.size = space, list(terms), space.size
-        self._total = sum_of(terms)
+        self.split_terms = list(map(split_by_zeros, terms))
+        self._total = sum_of(self.split_terms)
         self._logp = Function(space, [self._total])
         self.cost, self.overhead = self._logp.program.cost + 10 * self.size, self._logp.program.overhead
         self._steps: Array | None = None
@@ -61,6 +63,11 @@ class Density:
             self.highest, self._highest_logp = points[logp.argmax()].copy(), logp.max()
         return logp, slopes
 
+    @property
+    def is_absorbing(self) -> bool:
+        """Whether the gradient has met a zero times an infinity."""
+        return self._gradient[0].program.is_absorbing
+
     def precision(self, point: Array) -> Precision:
         hessian, rough, layout = self._curvature
         values, sums = hessian(self.space.split(point[None]))
@@ -74,7 +81,7 @@ class Density:
     @cached_property
     def is_log_concave(self) -> bool:
         """True only where the graph proves it."""
-        return is_concave(self._total, self.space.nodes)
+        return is_concave(sum_of(self.terms), self.space.nodes)
 
     @cached_property
     def has_mixture(self) -> bool:
@@ -87,7 +94,7 @@ class Density:
         slopes = Program(self.space.nodes, [found[node] for node in sums if node in found])
         return any(not slope.sum() < 1 / 2 for slope in slopes(*(node.data for node in self.space.nodes)))
 
-    def sketch(self, rng: np.random.Generator) -> "Density | None":
+    def sketch(self, rng: np.random.Generator) -> Density | None:
         """On tall data, the density from a sample of the rows, scaled up; None where that would save little."""
         kept = max(_FEWEST_ROWS, _ROWS_PER_PARAMETER * self.size)
         if not any(term.ndim and term.shape[-1] > 4 * kept for term in self.terms):
@@ -101,7 +108,7 @@ class Density:
         return self._steps
 
     @cached_property
-    def _gradient(self) -> tuple[Function, "Density | None"]:
+    def _gradient(self) -> tuple[Function, Density | None]:
         """The exact gradient, and the terms that have none."""
         found: list[list[Node]] = []
 
@@ -112,12 +119,12 @@ class Density:
                 return False
             return True
 
-        smooth, rough = partition(self.terms, is_differentiable)
+        smooth, rough = partition(self.split_terms, is_differentiable)
         slopes = gradient(sum_of(smooth), self.space.nodes) if rough else found[0]
         return Function(self.space, [self._total, *slopes]), Density(self.space, rough) if rough else None
 
     @cached_property
-    def _curvature(self) -> tuple[Hessian, "Density | None", Layout]:
+    def _curvature(self) -> tuple[Hessian, Density | None, Layout]:
         hessian = Hessian(self.terms, self.space)
         rows, cols = dense_places(self.space.coordinates(self.space.behind(hessian.remaining)))
         layout = choose_layout(self.size, hessian.extra, np.append(hessian.rows, rows), np.append(hessian.cols, cols))

@@ -126,7 +126,7 @@ def _failures_beside(density: Density, draws: Array) -> tuple[Array, str]:
     return (failing[matters], evaluate.description) if count * matters.mean() > _MOST_FAILING else (draws[:0], "")
 
 
-def _density_at_the_wall(evaluate: "_Evaluator", inside: Array, outside: Array) -> Array:
+def _density_at_the_wall(evaluate: _Evaluator, inside: Array, outside: Array) -> Array:
     """The log density just before the Op fails, between pairs of points. Infinite where it fails at both."""
     logp, has_failed = evaluate(inside)
     for _ in range(_BISECTIONS):

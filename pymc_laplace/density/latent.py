@@ -40,7 +40,7 @@ def find_latent(bound: BoundModel) -> list[Variable]:
 
 class _Chooser:
     def __init__(self, bound: BoundModel) -> None:
-        self.terms = list(bound.terms.values())
+        self.terms = list(bound.merged_terms.values())
         self.ordered = ancestors(self.terms)
         self.latent: list[Variable] = []
         self.worst: dict[Node, float] = {}
@@ -90,6 +90,12 @@ def _has_gaussian_potential(bound: BoundModel, groups: list[Variable]) -> bool:
     return False
 
 
+def _is_group_times_scale(factors: list[Node], raw: set[Node]) -> bool:
+    """Loadings are scales too, for the many scores that they multiply."""
+    few, many = sorted(sum(x.size for x in ancestors([factor]) if x.primitive is prim.INPUT) for factor in factors)
+    return (factors[0] in raw) != (factors[1] in raw) or (factors[0] in raw and few <= _LONG < many)
+
+
 def _is_scaled(bound: BoundModel, groups: list[Variable]) -> bool:
     ordered = ancestors(bound.terms.values())
     varying = dependents(ordered, bound.space.nodes)
@@ -105,6 +111,6 @@ def _is_scaled(bound: BoundModel, groups: list[Variable]) -> bool:
             and (node.primitive.is_move or node.primitive.is_product or node.primitive in (prim.CUMSUM, prim.SPARSE))
         ):
             raw.add(node)
-        elif node.primitive.is_product and len(free) == 2 and (free[0] in raw) != (free[1] in raw):
+        elif node.primitive.is_product and len(free) == 2 and _is_group_times_scale(free, raw):
             return True
     return False

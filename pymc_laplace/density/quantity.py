@@ -49,7 +49,7 @@ class Quantity:
         low, high = bounds(self.output)
         return 0 <= low <= high <= 1
 
-    def is_logistic_in(self, predictor: "Quantity") -> bool:
+    def is_logistic_in(self, predictor: Quantity) -> bool:
         return self.output.primitive is prim.SIGMOID and self.output.args[0] is predictor.output
 
     def at_draws(self, rows: Rows) -> Array:
@@ -64,7 +64,7 @@ class Quantity:
         arrays = [part.reshape(-1, *node.shape) for part, node in zip(parts, self.inputs, strict=True)]
         return lambda rows: Program(self.inputs, [RowSlicer(rows, self.inputs)(self.output)])(*arrays)[0]
 
-    def link_from(self, predictor: "Quantity", rows: Rows, example: Array) -> Callable[[Array], Array]:
+    def link_from(self, predictor: Quantity, rows: Rows, example: Array) -> Callable[[Array], Array]:
         """Some rows as a function of a batch of their predictor's values, each shaped like `example`."""
         stand_in = placeholder(np.asarray(example))
         program = Program([stand_in], [_rebuilt(self.output, predictor.output, stand_in, RowSlicer(rows))])
@@ -100,7 +100,7 @@ class Quantity:
         sums += [node for node in ordered if node.primitive is prim.MATMUL]
         return set(ancestors([self.output], sums))
 
-    def predictor(self) -> "Quantity | None":
+    def predictor(self) -> Quantity | None:
         """The one node of which the output is an elementwise function, if it is affine in the features."""
         features, known = self._features()
         found, pending = set(), [self.output]

@@ -100,7 +100,7 @@ class Function:
         self._space, self._outputs, self._length = space, outputs, self.program.batch_length()
 
     def __call__(self, points: Array, rng: np.random.Generator | None = None) -> list[Array]:
-        results = [np.empty((len(points), *node.shape[::-1]), node.dtype) for node in self._outputs]
+        results = [flip(np.empty((len(points), *node.shape), node.dtype)) for node in self._outputs]
 
         def fill(block: slice) -> int:
             noise = [np.full(block.stop - block.start, rng)] if rng else []

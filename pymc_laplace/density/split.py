@@ -1,7 +1,7 @@
 """A model split into hyperparameters and a latent block, as the nested method needs it."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -26,6 +26,7 @@ from pymc_laplace.tape import (
     Tangents,
     UnstructuredError,
     ancestors,
+    bounds,
     consolidated,
     degrees,
     gather,
@@ -35,6 +36,9 @@ from pymc_laplace.tape import (
     placeholder,
     summands,
 )
+
+_SWEEPS = 3
+"""Those that a node usually takes, each of which also inverts the factor."""
 
 
 class Site:
@@ -55,21 +59,31 @@ class Site:
         self.derivatives = Program([*stand_ins, *hyper.nodes], [*slopes, *bends])
 
 
-class SplitModel:
-    """Terms that are neither quadratic in the latent block nor sites make `is_gaussian_beside_sites` false.
+class OuterModel:
+    """Some variables as the outer step sees them. Its methods take them in the coordinates of `chart`."""
 
-    Its methods take the hyperparameters in the coordinates of `chart`.
-    """
+    def __init__(self, bound: BoundModel, variables: Iterable[Variable]) -> None:
+        self.hyper = Space(variables)
+        self.chart = Chart(self.hyper, [v for v in self.hyper.variables if _is_bounded_scale(bound, v)])
+        self.is_scale, self.cost = self.chart.is_scale, bound.density.cost + bound.density.overhead
+        own = (bound.terms[variable.rv] for variable in self.hyper.variables)
+        priors = [term for term in own if set(bound.space.behind([term])) <= set(self.hyper.variables)]
+        self._prior = Function(self.hyper, [sum_of(priors)])
+
+    def hyper_prior(self, points: Array) -> Array:
+        return impossible_if_nan(self._prior(self.chart.to_model(points))[0] + self.chart.log_jacobian(points))
+
+
+class SplitModel(OuterModel):
+    """Terms that are neither quadratic in the latent block nor sites make `is_gaussian_beside_sites` false."""
 
     def __init__(self, bound: BoundModel, latent: Sequence[Variable]) -> None:
         self.latent = Space(latent)
-        self.hyper = Space(variable for variable in bound.space.variables if variable not in latent)
+        super().__init__(bound, (variable for variable in bound.space.variables if variable not in latent))
         self.latent_index, self.hyper_index = (bound.space.coordinates(s.variables) for s in (self.latent, self.hyper))
-        self.chart = Chart(self.hyper)
-        self.is_scale = self.chart.is_scale
-        self._terms = list(bound.terms.values())
+        self._terms = list(bound.merged_terms.values())
         custom = [rv for rv in bound.model.basic_RVs if isinstance(rv.owner.op, CustomDistRV) and rv in bound.terms]
-        self._handwritten = {bound.terms[factor] for factor in bound.model.potentials + custom}
+        self._handwritten = {bound.merged_terms[factor] for factor in bound.model.potentials + custom}
         known = degrees(ancestors(self._terms), self.latent.nodes)
         tangents = Tangents(self._terms, self.latent.nodes)
         self.sites: list[Site] = []
@@ -77,8 +91,6 @@ class SplitModel:
             part for term in self._terms for part in summands(term, known) if not self._add_site(part, known, tangents)
         ]
         self.is_gaussian_beside_sites = all(known.get(part, 0) <= 2 for part in rest)
-        own = [bound.terms[variable.rv] for variable in self.hyper.variables]
-        self._prior = Function(self.hyper, [sum_of([term for term in own if term not in known])])
         self.designs = [site.design for site in self.sites]
         self._compile(rest, tangents)
 
@@ -87,7 +99,7 @@ class SplitModel:
             return False
         try:
             self.sites.append(Site(Rows.of(part, known), tangents, self.hyper))
-        except (NotRowwiseError, UnstructuredError):
+        except NotRowwiseError, UnstructuredError:
             return False
         return True
 
@@ -108,13 +120,13 @@ class SplitModel:
         self.layout = choose_layout(self.latent.size, self.hessian.extra, rows, cols)
         self.ends = np.cumsum([len(part.rows) for part in parts])
         sites = sum(40 * site.value.cost + 100 * site.design.length for site in self.sites)
-        self.cost = 3e5 + 2 * self.hessian.cost + 4 * self.state.cost + sites + 1_000 * self.latent.size
+        self.cost = (
+            3e5 + 2 * self.hessian.cost + 4 * self.state.cost + sites + self.jacobians.cost + 1_000 * self.latent.size
+        )
+        self.cost += self.layout.cost * (1 + 2 * _SWEEPS * bool(self.sites))
         self.cost *= 1 if self.is_gaussian_beside_sites else 8  # each node then needs a search for the mode
 
-    def hyper_prior(self, points: Array) -> Array:
-        return impossible_if_nan(self._prior(self.chart.to_model(points))[0] + self.chart.log_jacobian(points))
-
-    def given(self, hyper: Array) -> "Conditional":
+    def given(self, hyper: Array) -> Conditional:
         return Conditional(self, self.chart.to_model(hyper))
 
     @cached_property
@@ -129,6 +141,12 @@ class SplitModel:
             (known.get(term, 0) <= 2 and term not in self._handwritten) or is_concave(term, self.latent.nodes)
             for term in self._terms
         )
+
+
+def _is_bounded_scale(bound: BoundModel, variable: Variable) -> bool:
+    """As under `Uniform(0, 100)`. A parameter that ends at 1 is a share or a correlation."""
+    low, high = bounds(bound.constrained[variable])
+    return variable.transform_name == "interval" and low == 0 and high > 1
 
 
 class Conditional:

@@ -44,7 +44,7 @@ def _widened(graph: Any, variable: Any, wide: Any) -> Any | None:
             continue
         try:
             node = old.owner.clone_with_new_inputs([rebuilt.get(x, x) for x in old.owner.inputs], strict=False)
-        except (TypeError, IndexError, ValueError):
+        except TypeError, IndexError, ValueError:
             return None
         takes_fractions = any(_kind(x) != "f" and _kind(rebuilt.get(x, x)) == "f" for x in old.owner.inputs)
         if takes_fractions and _kind(node.outputs[0]) in "iu" and not isinstance(node.op, Shape | Shape_i):

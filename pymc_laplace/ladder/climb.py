@@ -30,7 +30,9 @@ def climb_ladder(problem: Problem) -> Outcome:
     if problem.mirrors:  # a mirror image is found from whole draws
         problem = replace(problem, request=replace(problem.request, wanted=np.arange(problem.density.size)))
     fit, origin = _first_to_pass(problem)
-    return Outcome(replace(fit, draws=columns(fit.draws, wanted)), origin)
+    unwanted = ("lp", "logq") if problem.options.store_lp is not None and not problem.options.store_lp else ()
+    stats = {name: values for name, values in fit.stats.items() if name not in unwanted}
+    return Outcome(replace(fit, draws=columns(fit.draws, wanted), stats=stats), origin)
 
 
 def _first_to_pass(problem: Problem) -> Outcome:

@@ -11,7 +11,8 @@ from pymc_laplace.contracts.candidate import Regions
 from pymc_laplace.contracts.target import Section
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.density import Density
-from pymc_laplace.density.latent import MOST_HYPERPARAMETERS, find_latent
+from pymc_laplace.density.latent import MOST_HYPERPARAMETERS
+from pymc_laplace.density.space import Variable
 from pymc_laplace.density.split import NoDerivativeError, SplitModel
 from pymc_laplace.ladder import diagnosis
 from pymc_laplace.methods.gaussian.laplace import at_mode
@@ -49,17 +50,10 @@ class Integrated(NamedTuple):
 
 
 def integrate_out(
-    bound: BoundModel,
-    density: Density,
-    start: Array,
-    latent: Sequence[str] | None,
-    rng: np.random.Generator,
-    at_any_price: bool,
+    bound: BoundModel, density: Density, model: SplitModel, start: Array, rng: np.random.Generator, at_any_price: bool
 ) -> Integrated | Refusal:
     """`at_any_price` goes on with a latent block that is far from Gaussian."""
     progress.stage("Finding the hyperparameters' mode")
-    if isinstance(model := _split(bound, latent), Refusal):
-        return model
     marginal = Marginal.of(model, start[model.latent_index])
     hyper = model.chart.from_model(start[model.hyper_index])
     if not at_any_price and _weight_spread(marginal, hyper, marginal.start, rng) > _HOPELESS_AT_START:
@@ -106,8 +100,7 @@ def hyperparameter_tails(model: SplitModel, transport: Transport, rng: np.random
     return Regions("tails of hyperparameters", contain, np.full(2 * len(low), _TAIL))
 
 
-def _split(bound: BoundModel, names: Sequence[str] | None) -> SplitModel | Refusal:
-    latent = [v for v in bound.space.variables if v.name in names] if names else find_latent(bound)
+def split_model(bound: BoundModel, latent: Sequence[Variable]) -> SplitModel | Refusal:
     outside = bound.space.size - sum(variable.size for variable in latent)
     if not latent:
         return Refusal("the model has no latent block to integrate out")

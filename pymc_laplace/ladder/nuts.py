@@ -1,4 +1,4 @@
-"""The last resort: `pm.sample` on the model's density, after a linear map that whitens an approximate fit."""
+"""`pm.sample` on the model's density, in coordinates that remove its funnels and its strongest correlations."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,73 +8,57 @@ import numpy as np
 import pymc as pm
 
 from pymc_laplace.checks.convergence import convergence
+from pymc_laplace.contracts.coordinates import Coordinates
 from pymc_laplace.contracts.fit import Estimate, Fit
-from pymc_laplace.contracts.target import Integrand
 from pymc_laplace.density.bound import BoundModel
+from pymc_laplace.methods.refined.preconditioning import Detail, Rescaled, Standard, fitted
 from pymc_laplace.support.arrays import Array
 from pymc_laplace.support.interrupts import sample_to_the_end
 
-_MOST_DIRECTIONS, _WORTH_MAPPING = 40, 3.0
-"""A budget, since each adds to every gradient's cost; and the factor on a variance that is worth one."""
-_DRAWS_PER_DIMENSION = 8
-"""With so many, noise moves a principal sd by at most about 1/√8, so the narrow axes show too."""
-_LEAST_SD = 1e-6
-"""It keeps the map invertible."""
+_MOST_FITTED = 1_000
+"""A budget of draws, each of which costs a few gradients."""
 
 
 @dataclass(frozen=True)
-class Whitening:
-    """x = origin + scale (u + Σ stretch · direction directionᵀ u): a diagonal map with a few strong correlations."""
+class Guide:
+    """NUTS's own variable goes through `linear`, and then from the `coordinates` to the model's."""
 
-    origin: Array
-    scale: Array
-    directions: Array
-    stretch: Array
+    coordinates: Coordinates
+    linear: Rescaled
 
     @classmethod
-    def for_density(cls, density: Integrand, start: Array, draws: Array | None) -> "Whitening":
-        """Without usable draws it only shifts to `start`."""
-        if draws is not None and (scale := draws.std(axis=0)).all():
-            origin = np.median(draws, axis=0)
-            if np.isfinite(density.logp(origin[None])[0] + scale.sum()):
-                return cls(origin, scale, *_strong_directions((draws - draws.mean(axis=0)) / scale))
-        return cls(start, np.ones(len(start)), np.zeros((0, len(start))), np.zeros(0))
-
-    def apply(self, white: Any) -> Any:
-        if len(self.stretch):
-            white = white + white @ self.directions.T @ (self.stretch[:, None] * self.directions)
-        return self.origin + self.scale * white
-
-
-def _strong_directions(standard: Array) -> tuple[Array, Array]:
-    """The principal axes of standardised draws whose sds differ from 1 by more than noise, and those sds less 1."""
-    count, size = standard.shape
-    is_resolved = count >= _DRAWS_PER_DIMENSION * size
-    if is_resolved:
-        _, sds, directions = np.linalg.svd(standard, full_matrices=False)
-    else:  # only the widest axes stand out, and a sketch finds those
-        basis = np.linalg.qr(standard.T @ (standard @ standard[:_MOST_DIRECTIONS].T))[0]
-        _, sds, rotation = np.linalg.svd(standard @ basis, full_matrices=False)
-        directions = rotation @ basis.T
-    sds = np.maximum(sds / np.sqrt(count), _LEAST_SD)
-    noise = 1 + np.sqrt(size / count)
-    excess = np.maximum(sds / noise, is_resolved / (sds * noise))
-    chosen = np.argsort(-excess)[: min(_MOST_DIRECTIONS, np.count_nonzero(excess**2 > _WORTH_MAPPING))]
-    return directions[chosen], sds[chosen] - 1
-
-
-def nuts_fit(bound: BoundModel, whitening: Whitening, sampler_arguments: Mapping[str, Any]) -> Fit:
-    with pm.Model(model=None) as model:
-        pm.Potential(
-            "logp", bound.logp_graph(whitening.apply(pm.Flat("whitened", shape=bound.space.size, dtype="float64")))
+    def at_point(cls, coordinates: Coordinates, point: Array) -> Guide:
+        return cls(
+            coordinates, Rescaled(Standard(len(point)), coordinates.from_model(point[None])[0], np.ones(len(point)))
         )
+
+    def suited_to(self, draws: Array, rng: np.random.Generator) -> Guide:
+        """This one again, if the draws are of no use."""
+        draws = draws[:: -(-len(draws) // _MOST_FITTED)]
+        coordinates = self.coordinates.refitted(draws, rng)
+        points = coordinates.from_model(draws)
+        slopes = np.nan_to_num(coordinates.forces(points), posinf=0, neginf=0)
+        try:
+            linear = fitted(Standard(points.shape[1]), points, slopes, Detail.CORRELATIONS)
+        except np.linalg.LinAlgError:
+            return self
+        # The draws' mean may be impossible, unlike the draw nearest to it.
+        central = points[np.square(linear.unmove(points)).sum(axis=1).argmin()]
+        return Guide(coordinates, Rescaled(linear.base, central, linear.scale, linear.stretch, linear.widths))
+
+
+def nuts_fit(bound: BoundModel, guide: Guide, sampler_arguments: Mapping[str, Any]) -> Fit:
+    with pm.Model(model=None) as model:
+        white = pm.Flat("whitened", shape=bound.space.size, dtype="float64")
+        flat, log_volume = guide.coordinates.graph(guide.linear.shift + guide.linear.linear_part(white))
+        pm.Potential("logp", bound.logp_graph(flat) + log_volume)
     idata = sample_to_the_end(model=model, **{"compute_convergence_checks": False, **sampler_arguments})
     white = idata["posterior"]["whitened"].to_numpy()
-    draws = whitening.apply(white.reshape(-1, bound.space.size))
+    draws, log_volume = guide.coordinates.to_model(guide.linear.move(white.reshape(-1, bound.space.size)).points)
     stats = {
         str(name): values.to_numpy().reshape(-1)
         for name, values in idata["sample_stats"].data_vars.items()
         if values.ndim == 2 and values.dtype != object
     }
-    check = convergence(draws.reshape(white.shape), idata)
-    return Fit(draws, check, Estimate(), stats)
+    stats |= {name: stats[name] - log_volume for name in ("lp", "logp") if name in stats}
+    return Fit(np.ascontiguousarray(draws), convergence(draws.reshape(white.shape), idata), Estimate(), stats)

@@ -10,25 +10,34 @@ import numpy as np
 from pymc_laplace.checks.quantities import watched
 from pymc_laplace.contracts.approximation import Approximation, Refusal, Transport
 from pymc_laplace.contracts.candidate import Candidate, Quantities
+from pymc_laplace.contracts.coordinates import Coordinates, Unchanged
 from pymc_laplace.contracts.fit import Request
 from pymc_laplace.density.bound import BoundModel
+from pymc_laplace.density.centring import Centring
 from pymc_laplace.density.density import Density
-from pymc_laplace.density.latent import is_multilevel
+from pymc_laplace.density.latent import find_latent, is_multilevel
 from pymc_laplace.density.outputs import Outputs
+from pymc_laplace.density.space import Variable
+from pymc_laplace.density.split import OuterModel, SplitModel
 from pymc_laplace.ladder import diagnosis
-from pymc_laplace.ladder.nested import Integrated, integrate_out
+from pymc_laplace.ladder.nested import Integrated, integrate_out, split_model
 from pymc_laplace.ladder.survey import Survey, survey
+from pymc_laplace.ladder.work import work_of_chains, work_of_nodes
 from pymc_laplace.methods.corrected.recentring import Trial, first_trial, recentred
 from pymc_laplace.methods.corrected.reshaping import reshaped
 from pymc_laplace.methods.gaussian.newton import Climb, Ending
+from pymc_laplace.methods.nested.interpolated import interpolated
+from pymc_laplace.methods.refined.preconditioning import around_point, curvatures
 from pymc_laplace.options import Options
 from pymc_laplace.support import progress
 from pymc_laplace.support.arrays import Array
 from pymc_laplace.support.memory import require_draws
 
 logger = logging.getLogger("pymc_laplace")
-MOST_LOGP_WORK = 1e8
-"""A budget: `lp` and `logq` are left out when draws × observations exceeds this."""
+_MOST_SURVEYED, _DEAR_HESSIAN = 300, 1e7
+"""Beyond this many parameters, or this cost times their number, the search for modes takes as long as the chains."""
+MOST_LOGP_WORK = 4e7
+"""A budget of about 0.04 s, beyond which `lp` and `logq` are by default not computed for their own sake."""
 
 
 @dataclass(frozen=True)
@@ -68,8 +77,22 @@ class Problem:
     def is_multilevel(self) -> bool:
         return bool(self.options.latent) or is_multilevel(self.bound)
 
+    @cached_property
+    def is_surveyed(self) -> bool:
+        """A large multilevel model needs its joint modes only if it may be improper or has components."""
+        size = self.density.size
+        is_large = self.is_multilevel and (size > _MOST_SURVEYED or size * self.density.cost > _DEAR_HESSIAN)
+        may_be_skipped = (
+            is_large and self.options.method not in ("gaussian", "corrected") and not self.bound.graphs.improper
+        )
+        return not may_be_skipped or self.density.has_mixture or self.centring.is_plain
+
     def watching(self, transport: Transport) -> Quantities:
         return watched(self.outputs, self.bound.space.owner_numbers, transport, self.request.rng)
+
+    @cached_property
+    def centring(self) -> Coordinates:
+        return Centring.of(self.bound) or Unchanged(self.density)
 
     @cached_property
     def survey(self) -> Survey:
@@ -110,9 +133,54 @@ class Problem:
         return changed(self.recentred, lambda candidate: reshaped(candidate, self.request.rng))
 
     @cached_property
+    def rough_start(self) -> Candidate[Transport]:
+        """Markov chains need no more than a place to start."""
+        if self.is_surveyed and isinstance(self.at_mode, Proposal):
+            # Around a multilevel model's joint mode, a ridge is a funnel, and Laplace's formula misjudges its mass.
+            regions = [self.survey.modes] if self.is_multilevel else self.survey.regions
+            candidate = replace(self.at_mode.candidate, regions=regions)
+        else:
+            transport = around_point(self.start, curvatures(self.density.logp_grad, self.start, self.request.rng))
+            candidate = Candidate[Transport](self.density, transport, self.watching(transport))
+        return replace(candidate, coordinates=self.centring, is_rough=True)
+
+    @cached_property
+    def interpolated(self) -> Proposal[Approximation] | Refusal:
+        found, proposal = self.survey, self.at_mode
+        if isinstance(proposal, Refusal) or len(found.gaussians) > 1:
+            return Refusal("")
+        model = OuterModel(self.bound, self.bound.space.variables)
+        if isinstance(fitted := interpolated(found.target, model, found.peak.point, self.request.rng), Refusal):
+            return fitted
+        candidate = Candidate[Approximation](
+            found.target, fitted, proposal.candidate.quantities, None, fitted.check, found.regions
+        )
+        return Proposal(candidate, self.surveyed("corrected", found.unseen))
+
+    @cached_property
+    def _latent(self) -> list[Variable]:
+        names = self.options.latent
+        return [v for v in self.bound.space.variables if v.name in names] if names else find_latent(self.bound)
+
+    @cached_property
+    def _split(self) -> SplitModel | Refusal:
+        return split_model(self.bound, self._latent)
+
+    def is_nested_within(self, factor: float) -> bool:
+        """Whether the nested method is likely to cost less than this many runs of Markov chains, or was asked for."""
+        if self.options.latent or self.options.method == "nested":
+            return True
+        outside = self.density.size - sum(variable.size for variable in self._latent)
+        affordable = factor * work_of_chains(self.density)
+        if work_of_nodes(outside, self.density.cost) > affordable:  # even splitting the model takes time
+            return False
+        return isinstance(self._split, Refusal) or work_of_nodes(outside, self._split.cost) < affordable
+
+    @cached_property
     def integrated(self) -> Integrated | Refusal:
-        options, request = self.options, self.request
-        return integrate_out(self.bound, self.density, self.start, options.latent, request.rng, request.keeps_failures)
+        if isinstance(model := self._split, Refusal):
+            return model
+        return integrate_out(self.bound, self.density, model, self.start, self.request.rng, self.request.keeps_failures)
 
     @cached_property
     def nested(self) -> Proposal[Transport] | Refusal:
@@ -145,7 +213,8 @@ def changed(
     return replace(proposal, candidate=replace(proposal.candidate, approximation=transport))
 
 
-def request_for(bound: BoundModel, options: Options, wanted: Array, rng: np.random.Generator) -> Request:
+def request_for(density: Density, options: Options, wanted: Array, rng: np.random.Generator) -> Request:
     count = options.draws * options.chains
     keeps_failures = options.method not in ("auto", "nuts") or options.fallback == "warn"
-    return Request(count, wanted, count * bound.row_count <= MOST_LOGP_WORK, rng, keeps_failures)
+    with_logp = count * density.cost <= MOST_LOGP_WORK if options.store_lp is None else bool(options.store_lp)
+    return Request(count, wanted, with_logp, rng, keeps_failures)

@@ -1,17 +1,20 @@
 """The ladder. A rung is an approximation, and a way to turn it into checked draws."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from pymc_laplace.checks.direct import direct_draws
+from pymc_laplace.checks.spot import spot_checked_draws
 from pymc_laplace.contracts.approximation import Refusal, Transport
 from pymc_laplace.contracts.candidate import Candidate
 from pymc_laplace.contracts.fit import Estimate, Fit, Request
+from pymc_laplace.density.centring import Centring
 from pymc_laplace.errors import LaplaceError
 from pymc_laplace.ladder import diagnosis
 from pymc_laplace.ladder.nested import hyperparameter_tails
-from pymc_laplace.ladder.problem import Problem, Proposal, changed
+from pymc_laplace.ladder.problem import Origin, Problem, Proposal, changed
+from pymc_laplace.ladder.work import work_of_nodes
 from pymc_laplace.methods.corrected.recentring import looks_exact
 from pymc_laplace.methods.corrected.reshaping import NOTHING_TO_RESHAPE
 from pymc_laplace.methods.gaussian.laplace import Gaussian, textbook_log_normalizer
@@ -20,10 +23,13 @@ from pymc_laplace.methods.importance.mixture import Mixture
 from pymc_laplace.methods.importance.weighting import resampled_draws
 from pymc_laplace.methods.modes.ridges import gaussians_along
 from pymc_laplace.methods.refined.chains import refined_draws
-from pymc_laplace.methods.refined.preconditioning import around_point
 
 _FEW_PARAMETERS, _CHEAP = 25, 3e4
 """With so few, adaptive importance sampling almost always passes; at this cost, sooner than anything else."""
+_EVALUATIONS_FOR_CHECKS = 4_000
+"""What the rungs that draw from a Gaussian spend at least, counting a gradient as three."""
+_LATE_NESTED = 3
+"""After the chains have failed, the nested method gets its turn unless it would cost so many times as much."""
 
 type Propose = Callable[[Problem], Proposal[Any] | Refusal]
 
@@ -56,8 +62,7 @@ def _textbook_if_exact(problem: Problem) -> Proposal[Transport] | Refusal:
 
 
 def _reshaped_if_dear(problem: Problem) -> Proposal[Transport] | Refusal:
-    is_cheap = problem.density.size <= _FEW_PARAMETERS and problem.density.cost < _CHEAP
-    return Refusal("") if is_cheap or problem.survey.complication else problem.reshaped
+    return Refusal("") if _is_small_and_cheap(problem) or problem.survey.complication else problem.reshaped
 
 
 def _mixture(problem: Problem) -> Proposal[Mixture] | Refusal:
@@ -76,14 +81,14 @@ def _mixture(problem: Problem) -> Proposal[Mixture] | Refusal:
     return Proposal(candidate, problem.surveyed("corrected", found.unseen))
 
 
-def _best_gaussian(problem: Problem) -> Proposal[Transport] | Refusal:
-    """Markov chains need no more than a place to start and rough scales."""
-    origin = problem.surveyed("refined", problem.survey.unseen)
-    for proposal in (problem.reshaped, problem.recentred):
-        if isinstance(proposal, Proposal):
-            return replace(proposal, origin=origin)
-    transport = around_point(problem.start, problem.density.precision(problem.start).diagonal())
-    return Proposal(Candidate(problem.density, transport, problem.watching(transport)), origin)
+def _start_of_chains(problem: Problem) -> Proposal[Transport] | Refusal:
+    """In a Gaussian's own coordinates, unless there is a funnel to remove or the chains soon learn better ones."""
+    origin = problem.surveyed("refined", problem.survey.unseen) if problem.is_surveyed else Origin("refined")
+    if problem.centring.is_plain and not (problem.is_multilevel or _is_small_and_cheap(problem)):
+        for proposal in (problem.reshaped, problem.recentred):
+            if isinstance(proposal, Proposal):
+                return Proposal(replace(proposal.candidate, coordinates=problem.centring), origin)
+    return Proposal(problem.rough_start, origin)
 
 
 def _nested_reshaped(problem: Problem) -> Proposal[Transport] | Refusal:
@@ -103,7 +108,10 @@ def _nested_with_right_shapes(problem: Problem) -> Proposal[Transport] | Refusal
 
 
 def _best_nested(problem: Problem) -> Proposal[Transport] | Refusal:
-    return _defensive(problem.nested_reshaped if isinstance(problem.nested_reshaped, Proposal) else problem.nested)
+    proposal = _defensive(problem.nested_reshaped if isinstance(problem.nested_reshaped, Proposal) else problem.nested)
+    if isinstance(proposal, Refusal):
+        return proposal
+    return replace(proposal, candidate=replace(proposal.candidate, coordinates=Centring.of(problem.bound, True)))
 
 
 def _defensive(proposal: Proposal[Transport] | Refusal) -> Proposal[Transport] | Refusal:
@@ -122,11 +130,38 @@ def _after_survey(rung: Rung) -> Rung:
             return proposal
         return replace(proposal, origin=problem.surveyed(proposal.origin.method, ""))
 
-    return rung._replace(propose=propose, applies=lambda problem: not problem.is_multilevel)
+    return rung._replace(
+        propose=propose, applies=lambda problem: not problem.is_multilevel and problem.is_nested_within(1)
+    )
+
+
+def _is_nested_first(problem: Problem) -> bool:
+    return problem.is_multilevel and problem.is_nested_within(1)
+
+
+def _is_nested_last(problem: Problem) -> bool:
+    return problem.is_multilevel and not problem.is_nested_within(1) and problem.is_nested_within(_LATE_NESTED)
+
+
+def _is_adaptive_first(problem: Problem) -> bool:
+    """Chains take fewer evaluations than adaptation does, but more calls, and they do not cross between modes."""
+    return _is_small_and_cheap(problem) or len(problem.survey.gaussians) > 1
+
+
+def _is_small_and_cheap(problem: Problem) -> bool:
+    return problem.density.size <= _FEW_PARAMETERS and problem.density.cost < _CHEAP
+
+
+def _is_dear(problem: Problem) -> bool:
+    density = problem.density
+    return work_of_nodes(density.size, density.cost + density.overhead) < _EVALUATIONS_FOR_CHECKS * density.cost
 
 
 def _only(applies: Callable[[Problem], bool], *rungs: Rung) -> list[Rung]:
-    return [rung._replace(applies=applies) for rung in rungs]
+    def narrowed(rung: Rung) -> Rung:
+        return rung._replace(applies=lambda problem: applies(problem) and rung.applies(problem))
+
+    return list(map(narrowed, rungs))
 
 
 TEXTBOOK = Rung("the Gaussian at the mode", _textbook, direct_draws, "gaussian")
@@ -134,7 +169,7 @@ EXACT = TEXTBOOK._replace(propose=_textbook_if_exact)
 RECENTRED = Rung("the corrected Gaussian", lambda problem: problem.recentred, direct_draws)
 RESHAPED = Rung("the Gaussian with reshaped marginals", _reshaped_if_dear, direct_draws)
 ADAPTIVE = Rung("an adaptive mixture", _mixture, adaptive_draws)
-REFINED = Rung("Markov chains", _best_gaussian, refined_draws, "refined")
+REFINED = Rung("Markov chains", _start_of_chains, refined_draws, "refined")
 NESTED = [
     Rung("the nested approximation", lambda problem: problem.nested, direct_draws),
     Rung("the nested approximation with reshaped marginals", _nested_reshaped, direct_draws),
@@ -142,16 +177,22 @@ NESTED = [
 ]
 NESTED_REFINED = Rung("Markov chains from the nested approximation", _best_nested, refined_draws, "refined")
 
+INTERPOLATED = Rung("the interpolated density", lambda problem: problem.interpolated, spot_checked_draws)
+
 LADDER = [
-    *_only(lambda problem: problem.is_multilevel, *NESTED, NESTED_REFINED),
-    EXACT,
-    RECENTRED,
-    RESHAPED,
-    *_only(lambda problem: problem.density.size <= _FEW_PARAMETERS, ADAPTIVE),
-    *map(_after_survey, NESTED),
-    *_only(lambda problem: problem.density.size > _FEW_PARAMETERS, ADAPTIVE),
-    _after_survey(NESTED_REFINED),
+    *_only(_is_nested_first, *NESTED, NESTED_REFINED),
+    *_only(
+        lambda problem: problem.is_surveyed,
+        EXACT,
+        *_only(_is_dear, INTERPOLATED),
+        RECENTRED,
+        RESHAPED,
+        *_only(_is_adaptive_first, ADAPTIVE),
+        *map(_after_survey, [*NESTED, NESTED_REFINED]),
+    ),
     REFINED,
+    *_only(lambda problem: problem.is_surveyed and not _is_adaptive_first(problem), ADAPTIVE),
+    *_only(_is_nested_last, *NESTED),
 ]
 BY_METHOD = {
     "auto": LADDER,
@@ -163,5 +204,5 @@ BY_METHOD = {
 }
 
 
-def rungs_for(problem: Problem) -> list[Rung]:
-    return [rung for rung in BY_METHOD[problem.options.method] if rung.applies(problem)]
+def rungs_for(problem: Problem) -> Iterator[Rung]:
+    return (rung for rung in BY_METHOD[problem.options.method] if rung.applies(problem))

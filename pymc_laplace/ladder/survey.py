@@ -19,7 +19,7 @@ from pymc_laplace.methods.gaussian.newton import TRIAL_STEPS, Climb, Ending, cli
 from pymc_laplace.methods.modes.label_switching import Ordering, find_ordering
 from pymc_laplace.methods.modes.mirrors import without_mirror_images
 from pymc_laplace.methods.modes.ridges import Ridge, heavy_ridges, tail_regions
-from pymc_laplace.methods.modes.search import Mode, Search, describe, mode_regions, relevant
+from pymc_laplace.methods.modes.search import Mode, Search, describe, mode_regions, relevant, weighed_shares
 from pymc_laplace.support import progress
 from pymc_laplace.support.arrays import Array
 
@@ -29,6 +29,8 @@ _CHEAP = 1e6
 """A budget: up to this cost of a density, a millisecond, even `method="gaussian"` looks for other modes."""
 _FAR_IN_SDS, _FAR_IN_UNITS, _WEIGHTLESS = 8.0, 10.0, 60.0
 """Rounding is looked for only this far from the mode, and only at points that are not this far below it."""
+_MOST_WEIGHED = 12
+"""In more dimensions, the weights under a rough Gaussian would understate a mode's mass."""
 _MOST_ROUNDING = 0.3
 """An error in the log density that would change a point's weight by a third."""
 
@@ -120,6 +122,8 @@ def _with_other_modes(
 
     gaussians = [Gaussian(_wrapped(periodic, peak.point, g.mean[None])[0], g.factor) for _, g in found]
     target = Restricted(target, is_inside) if ordering.keys or len(periodic) else target
+    if len(found) > 1 and density.size <= _MOST_WEIGHED and not all(mode.peak.is_maximum for mode in found):
+        shares = weighed_shares(target, gaussians, rng)
     progress.stage("Following the ridges")
     ridges = heavy_ridges(target, Mode(peak, gaussians[0]), suspects)
     return Survey(target, peak, gaussians, shares, ordering.copies, ridges, is_complete)

@@ -11,6 +11,8 @@ from pymc_laplace.linalg.base import SINGULAR, Factor
 from pymc_laplace.support.arrays import Array, blocks
 
 _BLOCK = 96
+_ENTRY_COST, _PRODUCTS_PER_UNIT = 10, 80
+"""Rough allowances for the passes over a matrix, and for LAPACK's n³ / 6 products."""
 
 
 class DenseFactor(Factor):
@@ -99,3 +101,8 @@ class DensePrecision:
 
     def parts(self) -> tuple[sparse.coo_array, Array, Array]:
         return sparse.coo_array(self.matrix), np.zeros((0, len(self.matrix))), np.zeros((0, 0))
+
+
+def dense_work(size: int) -> float:
+    """Of assembling and factorising a matrix, in about nanoseconds."""
+    return size**2 * (_ENTRY_COST + size / _PRODUCTS_PER_UNIT)

@@ -7,7 +7,7 @@ Each of those is a long sum of the real ones (a row of `sums`), and would otherw
 import numpy as np
 
 from pymc_laplace.linalg.base import Factor, Precision
-from pymc_laplace.linalg.dense import DensePrecision
+from pymc_laplace.linalg.dense import DensePrecision, dense_work
 from pymc_laplace.linalg.sparse import Pattern, SparsePrecision
 from pymc_laplace.support.arrays import Array
 
@@ -17,6 +17,7 @@ ALWAYS_DENSE = 150
 class DenseLayout:
     def __init__(self, size: int, extra: int, rows: Array, cols: Array) -> None:
         self.size, self._width, self._slots = size, size + extra, rows * (size + extra) + cols
+        self.cost = dense_work(size)
 
     def assemble(self, values: Array, sums: Array) -> Precision:
         half = np.bincount(self._slots, values, self._width**2).reshape(self._width, -1)
@@ -44,6 +45,11 @@ class SparseLayout:
         self._count = int(np.searchsorted(cols, size))
         self._pattern = Pattern(size, rows[: self._count], cols[: self._count])
         self._border = cols[self._count :] - size, rows[self._count :]
+
+    @property
+    def cost(self) -> float:
+        """Of one factorisation, in about nanoseconds."""
+        return self._pattern.analysis.cost
 
     def assemble(self, values: Array, sums: Array) -> Precision:
         data = np.bincount(self._slots, values, len(self._multiplicity)) * self._multiplicity

@@ -24,8 +24,9 @@ class LdlAnalysis:
         dominant = np.where(rows == cols, 2.0 * size, -1.0)
         self._matrix = sparse.csc_matrix((dominant, (rows, cols)), (size, size))
         self._solver = qdldl.Solver(self._matrix, upper=True)
+        self.cost = float((np.diff(self._solver.factors()[0].indptr).astype(float) ** 2).sum())
 
-    def factor(self, data: Array) -> "LdlFactor | None":
+    def factor(self, data: Array) -> LdlFactor | None:
         self._matrix.data = data
         self._solver.update(self._matrix, upper=True)
         lower, pivots, order = self._solver.factors()
@@ -81,7 +82,7 @@ def _compiled(function: Callable[..., None], signature: str) -> Any:
 
     try:
         return numba.njit(signature, cache=True, nogil=True)(function)
-    except (RuntimeError, OSError):  # there is no writable folder for the cache, or its disk is full
+    except RuntimeError, OSError:  # there is no writable folder for the cache, or its disk is full
         return numba.njit(signature, nogil=True)(function)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from pymc_laplace.linalg.base import Factor
-from pymc_laplace.linalg.dense import DenseFactor, cholesky
+from pymc_laplace.linalg.dense import DenseFactor, cholesky, dense_work
 from pymc_laplace.support.arrays import Array, blocks
 
 _ROUNDS, _BLOCK_ELEMENTS = 4, 2**20
@@ -51,6 +51,7 @@ class SchurAnalysis:
         self._b = sparse.csr_array((between, (row[between], col[between])), (len(self.first), len(self.rest)))
         self.work = float((np.diff(self._b.indptr).astype(float) ** 2).sum())
         self._is_dense = len(self.first) * len(self.rest) ** 2 < 300 * self.work + 1e6
+        self.cost = dense_work(len(self.rest)) + min(5 * self.work, len(self.first) * len(self.rest) ** 2 / 40)
 
     def classify(self, rows: Array, cols: Array) -> tuple[Array, Array, Array]:
         """How many ends of each entry lie in D, and its position in its block."""
@@ -58,7 +59,7 @@ class SchurAnalysis:
         count = self.is_diagonal[rows].astype(np.int8) + self.is_diagonal[cols]
         return count, self.position[np.where(swap, cols, rows)], self.position[np.where(swap, rows, cols)]
 
-    def factor(self, data: Array) -> "SchurFactor | None":
+    def factor(self, data: Array) -> SchurFactor | None:
         diagonal = data[self._d]
         if not (diagonal > 0).all():
             return None

@@ -17,16 +17,22 @@ from pymc_laplace.tape.failures import OpError, abbreviated, watching
 from pymc_laplace.tape.kernels import side_by_side
 from pymc_laplace.tape.lower.audit import Translator, lower_any
 from pymc_laplace.tape.lower.opaque import InexpressibleError, flip, from_pytensor, is_generator
+from pymc_laplace.tape.lower.raising import raised
 from pymc_laplace.tape.lower.sealed import core_op, variables_of
-from pymc_laplace.tape.moves import broadcast, gather
+from pymc_laplace.tape.moves import broadcast, gather, reshape
 from pymc_laplace.tape.node import Node, ancestors, compact, constant, dependents, placeholder
 from pymc_laplace.tape.program import Program
 from pymc_laplace.tape.ranges import bounds
-from pymc_laplace.tape.reductions import is_log_sum_exp, total
+from pymc_laplace.tape.rebuilding import for_gradient, substituted
+from pymc_laplace.tape.reductions import is_log_sum_exp, matmul, total
+from pymc_laplace.tape.single import SingleProgram
 from pymc_laplace.tape.structure.convexity import is_concave
 from pymc_laplace.tape.structure.degree import degree_of, degrees
+from pymc_laplace.tape.structure.repeats import without_repeats
 from pymc_laplace.tape.structure.rows import MOST_PREDICTORS, NotRowwiseError, Rows, summands
+from pymc_laplace.tape.structure.scales import prior_of, squared_multiplier
 from pymc_laplace.tape.structure.subset import RowSlicer
+from pymc_laplace.tape.structure.zeros import split_by_zeros
 
 __all__ = [
     "MOST_PREDICTORS",
@@ -40,6 +46,7 @@ __all__ = [
     "Program",
     "RowSlicer",
     "Rows",
+    "SingleProgram",
     "Tangents",
     "Translator",
     "UnstructuredError",
@@ -58,6 +65,7 @@ __all__ = [
     "degrees",
     "dependents",
     "flip",
+    "for_gradient",
     "from_pytensor",
     "gather",
     "gradient",
@@ -67,13 +75,21 @@ __all__ = [
     "is_log_sum_exp",
     "is_transparent",
     "lower_any",
+    "matmul",
     "multiply",
     "placeholder",
     "primitives",
+    "prior_of",
+    "raised",
+    "reshape",
     "side_by_side",
+    "split_by_zeros",
+    "squared_multiplier",
     "structured_entries",
+    "substituted",
     "summands",
     "total",
     "variables_of",
     "watching",
+    "without_repeats",
 ]

@@ -279,10 +279,10 @@ def _absolute(x: Node) -> Node | None:
 def _switch(condition: Node, chosen: Node, otherwise: Node) -> Node | None:
     if condition.uniform is not None:
         return chosen if condition.uniform else otherwise
-    if chosen is otherwise:
+    if chosen is otherwise or (chosen.uniform is not None and chosen.uniform == otherwise.uniform):
         return chosen
     if not condition.is_constant:
-        return None
+        return otherwise if chosen.uniform == 0 and _vanishes_where(condition, otherwise) else None
     for sign, one, other in ((1, chosen, otherwise), (-1, otherwise, chosen)):
         if one.primitive is prim.NEG and one.args[0] is other:
             return multiply(switch(condition, -sign, sign), other)
@@ -293,6 +293,16 @@ def _switch(condition: Node, chosen: Node, otherwise: Node) -> Node | None:
     ):
         return _shared_function(condition, chosen, otherwise)
     return None
+
+
+def _vanishes_where(condition: Node, x: Node) -> bool:
+    """Whether the condition is ±x = 0."""
+    if condition.primitive is not prim.EQ or condition.args[1].uniform != 0:
+        return False
+    tested = condition.args[0]
+    if x.primitive is tested.primitive is prim.MUL and x.args[1] is tested.args[1] and x.args[0].is_constant:
+        return tested.args[0].is_constant and np.array_equal(np.abs(x.args[0].data), np.abs(tested.args[0].data))
+    return tested is (x.args[0] if x.primitive is prim.NEG else x)
 
 
 def _shared_function(condition: Node, chosen: Node, otherwise: Node) -> Node | None:

@@ -3,20 +3,28 @@
 A function that takes a node returns that node's kernel. The kernel must not hold the node, which holds the kernel.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from operator import methodcaller
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pymc_laplace.support.arrays import Array
+from pymc_laplace.support.arrays import Array, Shape
 
 if TYPE_CHECKING:
     from pymc_laplace.tape.node import Node
 
 type Kernel = Callable[..., Any]
+
+_WORTH_PRODUCTS, _MOST_HALVES = 500, 16
+"""A power takes as long as about 30 products, and their calls as long as a few hundred elements."""
+_WORTH_RUNS, _SHORTEST_RUN = 200, 100
+"""Copying a stretch beats indexing it once it has about so many elements."""
+_FEW_MEMBERS, _LONG_PRODUCT = 6, 3_000
+"""SciPy multiplies so few long vectors sooner one by one than together."""
 
 
 def softplus(x: Array) -> Array:
@@ -34,6 +42,16 @@ def sigmoid(x: Array) -> Array:
 
 def log1mexp(x: Array) -> Array:
     return np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x)))
+
+
+def power(base: Array, exponent: Array) -> Array:
+    """A small multiple of ½, as in a Matérn spectrum, takes a few products, which are five times as fast."""
+    halves = 2 * exponent.item() if exponent.size == 1 and base.size >= _WORTH_PRODUCTS else 0.0
+    if not (0 < abs(halves) <= _MOST_HALVES and halves.is_integer()):
+        return np.power(base, exponent)
+    whole, is_odd = divmod(int(abs(halves)), 2)
+    base = np.reciprocal(base) if halves < 0 else base
+    return reduce(np.multiply, [base] * whole, np.sqrt(base) if is_odd else np.ones((), base.dtype))
 
 
 def switch(condition: Array, chosen: Array, otherwise: Array) -> Array:
@@ -56,7 +74,7 @@ def absorbing_multiply(left: Array, right: Array) -> Array:
     return product
 
 
-def cast(node: "Node") -> Kernel:
+def cast(node: Node) -> Kernel:
     return methodcaller("astype", node.dtype)
 
 
@@ -64,24 +82,26 @@ def frozen(array: Array) -> Array:
     return np.where(np.isfinite(array), array, 0.0)
 
 
-def reshape(node: "Node") -> Kernel:
+def reshape(node: Node) -> Kernel:
     shape = node.shape
     return lambda array: array.reshape(len(array), *shape)
 
 
-def transpose(node: "Node") -> Kernel:
+def transpose(node: Node) -> Kernel:
     axes = (0, *(axis + 1 for axis in node.data))
     arrange = np.asarray if node.args[0].is_constant else np.ascontiguousarray  # views are slow, but data are large
     return lambda array: arrange(array.transpose(axes))
 
 
-def broadcast(node: "Node") -> Kernel:
+def broadcast(node: Node) -> Kernel:
     shape = node.shape
     return lambda array: np.broadcast_to(array, (len(array), *shape))
 
 
-def gather(node: "Node") -> Kernel:
+def gather(node: Node) -> Kernel:
     index, shape = as_slice(node.data.ravel()), node.shape
+    if len(node.args) > 1 and node.size >= _WORTH_RUNS and (runs := _runs(node)):
+        return partial(_copy_runs, runs, shape)
 
     def kernel(*arrays: Array) -> Array:
         flat = side_by_side(arrays)
@@ -89,6 +109,29 @@ def gather(node: "Node") -> Kernel:
         return picked.reshape(len(flat), *shape)
 
     return kernel
+
+
+def _runs(node: Node) -> list[tuple[int, slice, slice]]:
+    """If a gather takes a few long stretches of its sources, or of one element: each one's source, and both places."""
+    starts = np.cumsum([0, *(arg.size for arg in node.args)])
+    index = node.data.ravel()
+    owners = np.searchsorted(starts, index, side="right") - 1
+    is_scalar = np.diff(starts)[owners[1:]] == 1
+    breaks = np.flatnonzero((np.diff(owners) != 0) | ((np.diff(index) != 1) & ~is_scalar)) + 1
+    if (len(breaks) + 1) * _SHORTEST_RUN > len(index):
+        return []
+    return [
+        (owners[a], slice(index[a] - starts[owners[a]], index[b - 1] + 1 - starts[owners[a]]), slice(a, b))
+        for a, b in itertools.pairwise([0, *breaks, len(index)])
+    ]
+
+
+def _copy_runs(runs: list[tuple[int, slice, slice]], shape: Shape, *arrays: Array) -> Array:
+    flat = [array.reshape(len(array), -1 if array.size else 0) for array in arrays]
+    result = np.empty((max(map(len, arrays)), runs[-1][2].stop), np.result_type(*arrays))
+    for source, taken, place in runs:
+        result[:, place] = flat[source][:, taken]
+    return result.reshape(len(result), *shape)
 
 
 def as_slice(index: Array) -> Array | slice:
@@ -106,16 +149,25 @@ def side_by_side(arrays: Sequence[Array]) -> Array:
     return np.concatenate([part if len(part) == batch else part.repeat(batch, 0) for part in flat], axis=1)
 
 
-def sparse_map(node: "Node") -> Kernel:
-    matrix, shape = node.data, node.shape
-    return lambda array: np.ascontiguousarray((matrix @ array.reshape(len(array), -1).T).T).reshape(len(array), *shape)
+def sparse_map(node: Node) -> Kernel:
+    return sparse_kernel(node.data, node.shape)
 
 
-def reduction(function: np.ufunc) -> Callable[["Node"], Kernel]:
+def sparse_kernel(matrix: Any, shape: Shape) -> Kernel:
+    def kernel(array: Array) -> Array:
+        flat = array.reshape(len(array), -1)
+        if len(flat) <= _FEW_MEMBERS and matrix.nnz > _LONG_PRODUCT:
+            return np.array([matrix @ member for member in flat]).reshape(len(flat), *shape)
+        return np.ascontiguousarray((matrix @ flat.T).T).reshape(len(flat), *shape)
+
+    return kernel
+
+
+def reduction(function: np.ufunc) -> Callable[[Node], Kernel]:
     return lambda node: partial(function.reduce, axis=tuple(axis + 1 for axis in node.data), keepdims=True)
 
 
-def cumulative_sum(node: "Node") -> Kernel:
+def cumulative_sum(node: Node) -> Kernel:
     axis, backwards = node.data
     flip = (slice(None),) * (axis + 1) + (slice(None, None, -1 if backwards else 1),)
     return lambda array: array[flip].cumsum(axis + 1)[flip]
@@ -134,12 +186,12 @@ def matmul(left: Array, right: Array) -> Array:
     return left @ right
 
 
-def positions(node: "Node") -> Kernel:
+def positions(node: Node) -> Kernel:
     index, width = node.data, node.shape[0]
     return lambda array: array.reshape(len(array), width, -1).take(index, axis=2)
 
 
-def stack(node: "Node") -> Kernel:
+def stack(node: Node) -> Kernel:
     shape = node.shape[1:]
 
     def kernel(*arrays: Array) -> Array:
@@ -149,7 +201,7 @@ def stack(node: "Node") -> Kernel:
     return kernel
 
 
-def gram(node: "Node") -> Kernel:
+def gram(node: Node) -> Kernel:
     products, share = node.data
 
     def kernel(left: Array, right: Array, weights: Array) -> Array:

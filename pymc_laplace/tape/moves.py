@@ -103,6 +103,23 @@ def scatter(x: Node, destination: Array, shape: Shape) -> Node:
     return sparse_map(sparse.csr_array((np.ones(len(sources)), (targets, sources)), (size, x.size)), x, shape)
 
 
+def overlaid(terms: Sequence[Node]) -> list[Node]:
+    """Terms with the same sum, in which scatters to different places have become one gather."""
+    padded = [x for x in terms if x.primitive is prim.GATHER and len(x.args) == 2 and x.args[1].uniform == 0]
+    if len(padded) < 2:
+        return list(terms)
+    others, sources, index = [x for x in terms if x not in padded], list[Node](), np.full(padded[0].shape, -1)
+    for term in padded:
+        is_own = term.data < term.args[0].size
+        if term.shape != index.shape or (index[is_own] >= 0).any():
+            others.append(term)
+        else:
+            index[is_own] = sum(source.size for source in sources) + term.data[is_own]
+            sources.append(term.args[0])
+    zero = sum(source.size for source in sources)
+    return [gather(sources + [constant(0.0)] * bool(index.min() < 0), np.where(index < 0, zero, index)), *others]
+
+
 def sparse_map(matrix: sparse.csr_array, x: Node, shape: Shape) -> Node:
     """A constant sparse matrix times the flattened `x`."""
     return operation(prim.SPARSE, (x,), shape, data=matrix, key=object())

@@ -24,12 +24,12 @@ class Node:
     """
 
     def __init__(
-        self, primitive: Primitive, shape: Shape, dtype: Any = float, args: tuple["Node", ...] = (), data: Any = None
+        self, primitive: Primitive, shape: Shape, dtype: Any = float, args: tuple[Node, ...] = (), data: Any = None
     ) -> None:
         self.primitive, self.shape, self.dtype = primitive, tuple(shape), np.dtype(dtype)
         self.args, self.data = args, data
-        self.kernel: Any = primitive.kernel_for and primitive.kernel_for(self)
         self.size, self.ndim = math.prod(shape), len(shape)
+        self.kernel: Any = primitive.kernel_for and primitive.kernel_for(self)
         self.is_constant = primitive is prim.CONSTANT
         self.serial = next(_serials)
         self.users: dict[Hashable, weakref.ref[Node]] = {}

@@ -124,7 +124,7 @@ TRUE_DIV = _scalar(ps.TrueDiv)
 RECIPROCAL = _scalar(ps.Reciprocal, interval=intervals.reciprocal)
 SQR = _scalar(ps.Sqr, form=Form.SQUARE, interval=intervals.square)
 SQRT = _scalar(ps.Sqrt, interval=intervals.square_root)
-POW = _scalar(ps.Pow, interval=intervals.power, cost=8)
+POW = _scalar(ps.Pow, kernels.power, interval=intervals.power, cost=8)
 ABS = _exact(ps.Abs, form=Form.CONVEX, interval=intervals.absolute)
 MAXIMUM = _exact(ps.Maximum, interval=intervals.maximum)
 MINIMUM = _exact(ps.Minimum, interval=intervals.minimum)
@@ -152,17 +152,19 @@ ERFC = _scalar(ps.Erfc, interval=intervals.erfc)
 ERFCX = _scalar(ps.Erfcx, interval=intervals.erfcx, cost=15)
 GAMMALN = _scalar(ps.GammaLn, interval=intervals.finite_if_positive, cost=20)
 PSI = _scalar(ps.Psi, cost=20)
-TRIGAMMA = _scalar(ps.TriGamma, partial(special.zeta, 2))
+TRIGAMMA = _scalar(ps.TriGamma, partial(special.zeta, 2), cost=100)
 POLYGAMMA = _scalar(ps.PolyGamma, special.polygamma)
-GAMMAINCC = _scalar(ps.GammaIncC)
+GAMMAINCC = _scalar(ps.GammaIncC, cost=100)
 OTHER_FUNCTIONS = tuple(
-    _scalar(cls)
-    for cls in (
-        *(ps.IntDiv, ps.Mod, ps.Exp2, ps.Log2, ps.Log10, ps.Tan, ps.ArcSin, ps.ArcCos, ps.ArcTan, ps.ArcTan2),
-        *(ps.Sinh, ps.Cosh, ps.ArcSinh, ps.ArcCosh, ps.ArcTanh, ps.Erfinv, ps.Erfcinv, ps.NdtriExp, ps.Owens_t),
-        *(ps.Gamma, ps.GammaInc, ps.GammaIncInv, ps.GammaIncCInv, ps.BetaInc, ps.BetaIncInv, ps.Hyp2F1),
-        *(ps.I0, ps.I1, ps.Ive, ps.J0, ps.J1, ps.Jv, ps.Kve, I0e, I1e),
-    )
+    _scalar(cls, cost=cost)
+    for cost, classes in {
+        5: (ps.IntDiv, ps.Mod, ps.Exp2, ps.Log2, ps.Log10, ps.Tan, ps.ArcSin, ps.ArcCos, ps.ArcTan, ps.ArcTan2),
+        10: (ps.Sinh, ps.Cosh, ps.ArcSinh, ps.ArcCosh, ps.ArcTanh),
+        20: (ps.Erfinv, ps.Erfcinv, ps.NdtriExp, ps.Gamma, ps.I0, ps.I1, ps.J0, ps.J1, I0e, I1e),
+        100: (ps.Owens_t, ps.GammaInc, ps.BetaInc, ps.Ive, ps.Jv, ps.Kve),
+        1_000: (ps.GammaIncInv, ps.GammaIncCInv, ps.BetaIncInv, ps.Hyp2F1),
+    }.items()
+    for cls in classes
 )
 
 # Moves

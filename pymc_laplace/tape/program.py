@@ -132,6 +132,11 @@ class Program:
         return length if length * per_call > _SHORTEST_CALL else None
 
 
+def cost_of(outputs: Sequence[Node]) -> float:
+    """As `Program.cost`, from the tape's inputs."""
+    return float(sum(_elements(node) for node in ancestors(outputs) if node.kernel))
+
+
 def examples(nodes: Sequence[Node]) -> list[Array]:
     """The nodes' values, without a batch axis, when each input has its example value."""
     inputs = [node for node in ancestors(nodes) if node.primitive is prim.INPUT]

@@ -44,7 +44,7 @@ class Trial(NamedTuple):
     roughness: float = np.inf
 
     @classmethod
-    def of(cls, gaussian: Gaussian, probe: stein.Probe) -> "Trial":
+    def of(cls, gaussian: Gaussian, probe: stein.Probe) -> Trial:
         if not probe.is_valid:
             return cls(gaussian, probe)
         moves = stein.Moves.of(gaussian, probe, Quantities(np.zeros(gaussian.size)), Scale(gaussian.mean, gaussian.sd))

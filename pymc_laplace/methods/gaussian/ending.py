@@ -45,7 +45,7 @@ class Climb:
     def is_maximum(self) -> bool:
         return self.ending is Ending.MAXIMUM
 
-    def ended(self, ending: Ending, direction: Array, blame: Array) -> "Climb":
+    def ended(self, ending: Ending, direction: Array, blame: Array) -> Climb:
         blame = np.nan_to_num(np.abs(blame))
         involved = np.argsort(-blame)[: np.count_nonzero(blame >= BLAME_SHARE * blame.max())]
         return replace(self, ending=ending, direction=direction, involved=involved)

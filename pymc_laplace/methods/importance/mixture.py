@@ -86,7 +86,7 @@ class Mixture(Approximation):
         self.components, self.fixed, self.size = components, fixed, len(components[0].mean)
 
     @classmethod
-    def of(cls, modes: Sequence[Gaussian], shares: Sequence[float], tails: Sequence[Tail]) -> "Mixture":
+    def of(cls, modes: Sequence[Gaussian], shares: Sequence[float], tails: Sequence[Tail]) -> Mixture:
         size, degrees = modes[0].size, usual_degrees(modes[0].size)
         components = (
             Component(max(share, _LEAST_MODE_SHARE), mode.mean, mode.factor.root(np.eye(size)).T, degrees)
@@ -131,7 +131,7 @@ class Mixture(Approximation):
         peak = np.max(terms, axis=0)
         return peak + np.log(np.exp(terms - peak).sum(axis=0))
 
-    def refitted(self, points: Array, weights: Array, wanted: int) -> "Mixture | None":
+    def refitted(self, points: Array, weights: Array, wanted: int) -> Mixture | None:
         """Weighted EM, after splitting the largest components until there are `wanted`. None if one collapses."""
         components = list(self.components)
         while len(components) < wanted:

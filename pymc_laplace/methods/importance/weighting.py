@@ -22,7 +22,7 @@ _PILOT = 1_000
 """Enough for a first estimate of the efficiency, at half the cost of the smallest sample that can pass."""
 _WORK, _MOST_NUMBERS = 1.5e9, 5e7
 """About a second, and 400 MB."""
-_FEWEST_PER_DRAW, _MOST_PER_DRAW = 5, 25
+_FEWEST_PER_DRAW, _MOST_PER_DRAW = 8, 25
 """Proposals for each effective draw. The Markov chains that come next take about as many evaluations."""
 _MOST_ROUNDS, _SURPLUS = 4, 1.1
 """An efficiency is overestimated from few draws, so each round draws a little more than it seems to need."""
@@ -99,6 +99,6 @@ def fit_of(candidate: Candidate, sample: Weighted, request: Request) -> Fit | Re
         return Refusal(check.failure)
     check = check.beside(coverage_check(candidate.regions, sample.points, weights.values))
     chosen = resample(weights.values, request.count, request.rng)
-    stats = {"lp": sample.logp[chosen]} if request.with_logp else {}
+    stats = {"lp": sample.logp[chosen]}
     estimate = Estimate(weights.log_mean.value, float(np.hypot(weights.log_mean.se, candidate.approximation.logq_se)))
     return Fit(columns(sample.points[chosen], request.wanted), check, estimate, stats)

@@ -111,6 +111,11 @@ class Ridge:
         values = [station.point[self.axis] for station in self.stations]
         return float(np.interp(grid[start], np.abs(self.scores), values)), float(masses[start:].sum())
 
+    def beyond(self, value: float) -> Array:
+        """The first station past this value of the coordinate, or the last of all."""
+        sign = np.sign(self.scores[-1])
+        return next((s for s in self.stations if sign * (s.point[self.axis] - value) > 0), self.stations[-1]).point
+
 
 def heavy_ridges(target: Target, mode: Mode, suspects: Suspects) -> list[Ridge]:
     """Heaviest first. The likeliest suspects are looked at even where that is dear."""
@@ -204,8 +209,14 @@ def tail_regions(ridges: Sequence[Ridge], coordinates: Array | None = None) -> R
     """`coordinates` are the places of the ridges' target in the points, if it is only a section."""
     axes, signs = np.array([ridge.axis for ridge in ridges], int), np.sign([ridge.scores[-1] for ridge in ridges])
     cuts, masses = np.reshape([ridge.far_half for ridge in ridges], (-1, 2)).T
+    examples = np.array([ridge.beyond(cut) for ridge, cut in zip(ridges, cuts, strict=True)])
     axes = axes if coordinates is None else coordinates[axes]
-    return Regions("long tails", lambda points: signs * (points[:, axes] - cuts) > 0, masses)
+    return Regions(
+        "long tails",
+        lambda points: signs * (points[:, axes] - cuts) > 0,
+        masses,
+        examples if coordinates is None else None,
+    )
 
 
 def gaussians_along(ridge: Ridge, bulk: Gaussian) -> list[tuple[float, Array, Array]]:

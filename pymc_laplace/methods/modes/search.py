@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from pymc_laplace.contracts.approximation import log_normal
 from pymc_laplace.contracts.candidate import Regions
@@ -55,6 +56,8 @@ _POLISHING_STEPS, _SKETCH_STEPS, _SKETCH_TOLERANCE = 40, 10, 1e-3
 """Budgets for Newton searches that start near their end. On the sketch, 0.03 sd is well within `SAME_MODE`."""
 _SCAN_DIGITS, _ORDER_DIGITS = 3, 5
 """Relative masses are rounded, so that the search's tolerance does not decide between twins."""
+_WEIGHING_DRAWS = 300
+"""In a few dimensions they give a mass to well within the factor of three that draws are held to."""
 _MOST_LISTED = 4
 """Shares that fit into a short note."""
 
@@ -239,6 +242,15 @@ def relevant(modes: list[Mode]) -> tuple[list[Mode], Array]:
     return [modes[index] for index in order[keep]], shares[keep] / shares[keep].sum()
 
 
+def weighed_shares(target: Target, gaussians: list[Gaussian], rng: np.random.Generator) -> Array:
+    """By importance sampling within each mode's own region, for modes whose widths say little of their mass."""
+    contain, log_masses = mode_regions(gaussians, np.ones(len(gaussians))).contain, []
+    for index, gaussian in enumerate(gaussians):
+        points, logq = gaussian.sample(_WEIGHING_DRAWS, rng)
+        log_masses.append(special.logsumexp(np.where(contain(points)[:, index], target.logp(points) - logq, -np.inf)))
+    return special.softmax(np.nan_to_num(log_masses))
+
+
 def describe(shares: Array) -> str:
     largest = ", ".join(f"{share:.1%}" for share in np.sort(shares)[::-1][:_MOST_LISTED])
     return f"{len(shares)} modes, {'the largest ' * (len(shares) > _MOST_LISTED)}with about {largest} of the mass"
@@ -251,4 +263,4 @@ def mode_regions(gaussians: list[Gaussian], shares: Array) -> Regions:
         distances = [(((points - g.mean) / g.sd) ** 2 / 2).sum(axis=1) + np.log(g.sd).sum() for g in gaussians]
         return np.argmin(distances, axis=0)[:, None] == np.arange(len(gaussians))
 
-    return Regions("modes", contain, shares)
+    return Regions("modes", contain, shares, np.array([gaussian.mean for gaussian in gaussians]))

@@ -43,20 +43,25 @@ class Chart(Protocol):
     def log_jacobian(self, points: Array) -> Array: ...
 
 
-class Split(Protocol):
-    latent_index: Array
-    hyper_index: Array
-    is_scale: Array
-    is_gaussian_beside_sites: bool
-    cost: float
+class Outer(Protocol):
+    """The part that concerns the hyperparameters alone. `cost` is that of one node."""
 
-    @property
-    def designs(self) -> Sequence[Design]: ...
+    is_scale: Array
+    cost: float
 
     @property
     def chart(self) -> Chart: ...
 
     def hyper_prior(self, points: Array) -> Array: ...
+
+
+class Split(Outer, Protocol):
+    latent_index: Array
+    hyper_index: Array
+    is_gaussian_beside_sites: bool
+
+    @property
+    def designs(self) -> Sequence[Design]: ...
 
     def given(self, hyper: Array) -> Conditional: ...
 

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-import scipy  # its submodules load on first use
 
 from pymc_laplace.checks.psis import resample, smoothed
 from pymc_laplace.checks.weights import weighted_errors
@@ -12,10 +11,11 @@ from pymc_laplace.contracts.approximation import Refusal
 from pymc_laplace.methods.importance.adaptation import adapt
 from pymc_laplace.methods.importance.mixture import Component, Mixture, usual_degrees
 from pymc_laplace.methods.importance.weighting import Weighted, weigh
-from pymc_laplace.methods.nested.conditional import Exact, Split
+from pymc_laplace.methods.nested.conditional import Outer
 from pymc_laplace.methods.nested.marginal import HyperNode
 from pymc_laplace.methods.nested.outline import covering, outline
 from pymc_laplace.methods.nested.peak import Peak
+from pymc_laplace.methods.nested.radial import distances
 from pymc_laplace.methods.nested.surrogate import DEEP, Surrogate
 from pymc_laplace.support.arrays import Array
 
@@ -71,8 +71,7 @@ class _Nodes:
         if (node := marginal(hyper)) and node.is_converged:
             self.nodes.append(node)
             return node.logp
-        latent = np.array([self._peak.top.mean, marginal.start])
-        is_possible = np.isfinite(Exact(marginal.model.given(hyper)).logp(latent)).any()
+        is_possible = marginal.is_possible(hyper, self._peak.top.mean)
         (self.gaps if is_possible else self.holes).append(hyper)
         return np.nan if is_possible else -np.inf
 
@@ -102,14 +101,14 @@ class _Nodes:
             return None
 
 
-def explore(peak: Peak, rng: np.random.Generator) -> Explored | Refusal:
+def explore(peak: Peak, rng: np.random.Generator, work: float = _WORK) -> Explored | Refusal:
     """Add nodes until the surrogate predicts them, and until taking them in no longer changes its moments."""
     model, size = peak.marginal.model, len(peak.centre)
     known = _Nodes(peak)
     if (arms := outline(known.add, peak)) is None:
         return Refusal("the hyperparameters' density does not fall off")
     proposal = Mixture((Component(1.0, peak.centre, peak.root, usual_degrees(size)),), tuple(arms))
-    most = int(np.clip(_WORK / model.cost, _FEWEST_ALLOWED + _ALLOWED_PER_ENTRY * size**2, _MOST_NODES))
+    most = int(np.clip(work / model.cost, _FEWEST_ALLOWED + _ALLOWED_PER_ENTRY * size**2, _MOST_NODES))
     if_cheap = min(int(_NECK_WORK / model.cost), _CHEAP_ROUND_PER_AXIS * size)
     fewest = max(_ROUND_BASE + _ROUND_PER_AXIS * size, if_cheap)
     previous, error, best = None, np.inf, np.inf
@@ -139,24 +138,24 @@ def explore(peak: Peak, rng: np.random.Generator) -> Explored | Refusal:
     return _NOT_INTERPOLATED
 
 
-def _hidden_mass(surrogate: Surrogate, sample: Weighted, model: Split) -> Array:
+def _hidden_mass(surrogate: Surrogate, sample: Weighted, model: Outer) -> Array:
     """At each draw, the share of the mass that the surrogate holds back for want of a node nearby."""
     held_back = surrogate.unguarded(sample.points, model.hyper_prior(sample.points)) - sample.logp
     return sample.weights.values * np.expm1(np.clip(np.nan_to_num(held_back), 0, _FRONTIER))
 
 
-def _fill_neck(add: Callable[[Array], float], sample: Weighted, nodes: list[HyperNode], model: Split) -> None:
+def _fill_neck(add: Callable[[Array], float], sample: Weighted, nodes: list[HyperNode], model: Outer) -> None:
     """The likelihood needs few nodes at tiny scales, but the latent correlations there keep changing."""
     if not model.is_scale.any():
         return
     points = sample.points[sample.weights.values > 0.02 / len(sample.points)]
     known = np.array([node.hyper for node in nodes])[:, model.is_scale]
-    gaps = scipy.spatial.distance.cdist(points[:, model.is_scale], known, "chebyshev").min(axis=1)
+    gaps = distances(points[:, model.is_scale], known).min(axis=1)
     for _ in range(int(min(_NECK_WORK / model.cost, _MOST_IN_NECK))):
         if gaps.max() < _NECK_SPACING:
             break
         add(chosen := points[gaps.argmax()])
-        gaps = np.minimum(gaps, np.abs(points - chosen)[:, model.is_scale].max(axis=1))
+        gaps = np.minimum(gaps, np.linalg.norm((points - chosen)[:, model.is_scale], axis=1))
 
 
 def _change(previous: Surrogate, sample: Weighted) -> float:
@@ -176,11 +175,11 @@ def _fresh_points(surrogate: Surrogate, sample: Weighted, count: int, rng: np.ra
     pool = np.unique(resample(flattened.values, max(_FEWEST_IN_POOL, _POOL_PER_POINT * count), rng))
     chosen = list(np.unique(resample(sample.weights.values, count // 2, rng)))
     places = surrogate.warp(sample.points)
-    gaps = scipy.spatial.distance.cdist(places[pool], np.vstack([surrogate.places, places[chosen]])).min(axis=1)
+    gaps = distances(places[pool], np.vstack([surrogate.places, places[chosen]])).min(axis=1)
     while len(chosen) < count and gaps.max() > 0:
         chosen.append(pool[gaps.argmax()])
         gaps = np.minimum(gaps, np.linalg.norm(places[pool] - places[chosen[-1]], axis=1))
-    nearest = scipy.spatial.distance.cdist(places, places[chosen], "sqeuclidean").argmin(axis=1)
+    nearest = distances(places, places[chosen]).argmin(axis=1)
     return sample.points[chosen], np.bincount(nearest, sample.weights.values, len(chosen))
 
 

@@ -16,7 +16,7 @@ from pymc_laplace.methods.importance.weighting import weigh
 from pymc_laplace.methods.nested.conditional import Split, whole
 from pymc_laplace.methods.nested.exploration import Explored
 from pymc_laplace.methods.nested.latent import Latent, Listed
-from pymc_laplace.methods.nested.marginal import HyperNode, Marginal
+from pymc_laplace.methods.nested.marginal import HyperNode, NodeSource
 from pymc_laplace.support.arrays import Array
 
 _SURPLUS, _MOST_EFFECTIVE = 1.5, 30_000
@@ -32,7 +32,7 @@ _WIDE_SHARE, _WIDE_DEGREES = 0.15, 3.0
 class Hyperparameters:
     """The surrogate as a distribution, by importance resampling. Small samples share one pool of weighted draws."""
 
-    def __init__(self, explored: Explored, marginal: Marginal, rng: np.random.Generator) -> None:
+    def __init__(self, explored: Explored, marginal: NodeSource, rng: np.random.Generator) -> None:
         surrogate = self.surrogate = explored.surrogate
         self._marginal, self._fresh = marginal, list[HyperNode]()
         self._proposal, self._pool, _ = adaptive_sample(
@@ -90,11 +90,11 @@ class Joint(Transport):
     def typical_conditions(self, count: int) -> Array:
         return np.tile(self.latent.centre.hyper, (count, 1))
 
-    def outright(self, count: int, rng: np.random.Generator) -> "Joint":
+    def outright(self, count: int, rng: np.random.Generator) -> Joint:
         nodes = self.hyper.fresh_nodes(count, rng) if self.hyper else []
         return _AtNodes(self.model, self.hyper, Listed(nodes, self.latent.is_skewed)) if nodes else self
 
-    def defensive(self) -> "Joint":
+    def defensive(self) -> Joint:
         return _Defensive(self.model, self.hyper, self.latent) if self.hyper else self
 
     def given(self, conditions: Array) -> Map:

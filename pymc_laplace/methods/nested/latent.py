@@ -136,7 +136,7 @@ class Latent(ABC):
 
     @abstractmethod
     def _place(self, hyper: Array) -> tuple[Array, Array]:
-        """Each row's weights on the nodes, and its anchor."""
+        """Each row's weights on the rows of the tables, and its anchor."""
 
     def given(self, hyper: Array) -> Conditioned:
         weights, nearest = self._place(hyper)
@@ -190,7 +190,11 @@ class Interpolated(Latent):
         near = sum(node.logp > nodes[0].logp - _INTERPOLATED - surrogate.size for node in nodes)
         nodes = nodes[: max(near, 2 * surrogate.size + 2)]
         super().__init__(nodes, _distinct(nodes), is_skewed(nodes))
-        self._surrogate, self._weights = surrogate, surrogate.interpolator(nodes, np.eye(len(nodes)))
+        self._weights, coefficients = surrogate.interpolator(nodes, np.hstack(self._tables))
+        self._surrogate, self._tables = (
+            surrogate,
+            [*map(np.ascontiguousarray, np.hsplit(coefficients, len(self._tables)))],
+        )
 
     def _place(self, hyper: Array) -> tuple[Array, Array]:
         return self._weights(hyper), self._surrogate.nearest(self._anchors, hyper)

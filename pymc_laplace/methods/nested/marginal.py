@@ -4,13 +4,14 @@ A `Marginal` is a pure function of θ. It holds one solution from which every ev
 """
 
 from dataclasses import dataclass, replace
+from typing import Protocol, Self
 
 import numpy as np
 
 from pymc_laplace.linalg.base import Precision
 from pymc_laplace.methods.gaussian.newton import TRIAL_STEPS, Climb, Ending, climb
 from pymc_laplace.methods.nested import clusters, sites
-from pymc_laplace.methods.nested.conditional import Conditional, Exact, Split
+from pymc_laplace.methods.nested.conditional import Conditional, Exact, Outer, Split
 from pymc_laplace.methods.nested.propagation import CONVERGED, Sweep, converge
 from pymc_laplace.methods.nested.sites import StandIn
 from pymc_laplace.support import progress
@@ -42,6 +43,20 @@ class HyperNode:
     is_converged: bool = True
 
 
+class NodeSource(Protocol):
+    """What the outer step needs of a marginal."""
+
+    @property
+    def model(self) -> Outer: ...
+
+    def __call__(self, hyper: Array) -> HyperNode | None: ...
+
+    def suited_to(self, hyper: Array) -> Self: ...
+
+    def is_possible(self, hyper: Array, latent: Array) -> bool:
+        """Where there is no node: whether the density may yet be positive, judging by this latent point."""
+
+
 @dataclass(frozen=True)
 class Marginal:
     """`start` is a latent point of finite density, and `orders` are those of the sites' quadrature rules.
@@ -56,7 +71,7 @@ class Marginal:
     _solution: tuple[Array, list[StandIn]] | None = None
 
     @classmethod
-    def of(cls, model: Split, start: Array) -> "Marginal":
+    def of(cls, model: Split, start: Array) -> Marginal:
         orders = tuple(sites.first_order(design.width) for design in model.designs)
         return cls(model, start, orders, np.random.default_rng(0).standard_normal((_PROBES, len(start))))
 
@@ -68,7 +83,7 @@ class Marginal:
         node = sweep and self._node(conditional, hyper, sweep)
         return node if node and np.isfinite(node.logp) and np.isfinite(node.mean).all() else None
 
-    def suited_to(self, hyper: Array) -> "Marginal":
+    def suited_to(self, hyper: Array) -> Marginal:
         """The marginal that starts from the solution at this value, with quadrature rules that suit the rows there."""
         is_solved_in_one_step = self._solution and not self.orders and self.model.is_gaussian_beside_sites
         if is_solved_in_one_step or (sweep := self.solve(self.model.given(hyper))) is None:
@@ -76,7 +91,10 @@ class Marginal:
         solution = sweep.mean, [tilt.matched for tilt in sweep.tilts]
         return replace(self, orders=tuple(map(sites.order_for, sweep.tilts)), _solution=solution)
 
-    def finer(self) -> "Marginal":
+    def is_possible(self, hyper: Array, latent: Array) -> bool:
+        return bool(np.isfinite(Exact(self.model.given(hyper)).logp(np.array([latent, self.start]))).any())
+
+    def finer(self) -> Marginal:
         return replace(self, orders=tuple(map(sites.finer_order, self.orders)))
 
     def solve(self, conditional: Conditional) -> Sweep | None:

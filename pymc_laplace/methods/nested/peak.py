@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pymc_laplace.methods.nested.marginal import HyperNode, Marginal
+from pymc_laplace.methods.nested.marginal import HyperNode, NodeSource
 from pymc_laplace.support.arrays import Array
 
 _MOST_STEPS, _LONGEST_STEP, _LONGEST_IN_SDS = 30, 2.0, 50
@@ -44,10 +44,10 @@ _LENGTHS = (1, 0.4, 0.1)
 
 
 @dataclass(frozen=True)
-class Peak:
+class Peak[Source: NodeSource]:
     """θ = centre + root u is roughly standard normal in u. `drift` is the last step if the search did not settle."""
 
-    marginal: Marginal
+    marginal: Source
     centre: Array
     root: Array
     nodes: list[HyperNode]
@@ -81,7 +81,7 @@ class _Stencil:
         return np.array([2 * self.centre.logp - up.logp - down.logp for up, down in self.sides]) / self.steps**2
 
 
-def find_peak(marginal: Marginal, start: Array) -> Peak | None:
+def find_peak[Source: NodeSource](marginal: Source, start: Array) -> Peak[Source] | None:
     """The peak's marginal is suited to its neighbourhood."""
     marginal = marginal.suited_to(start)
     centre, size = marginal(start), len(start)
@@ -139,13 +139,13 @@ def all_peaks(first: Peak, starts: Array, prior: Array) -> list[Peak]:
     return [peak for peak in peaks if peak.top.logp > best - _IRRELEVANT]
 
 
-def _is_beyond_valley(marginal: Marginal, node: HyperNode, peak: Peak, depth: float, below_best: float = 0.0) -> bool:
+def _is_beyond_valley(marginal: NodeSource, node: HyperNode, peak: Peak, depth: float, below_best: float = 0.0) -> bool:
     middle = marginal((node.hyper + peak.centre) / 2)
     low, high = sorted([node.logp, peak.top.logp])
     return middle is None or middle.logp < min(low - depth, high - below_best)
 
 
-def _stencil(marginal: Marginal, centre: HyperNode, steps: Array) -> _Stencil | None:
+def _stencil(marginal: NodeSource, centre: HyperNode, steps: Array) -> _Stencil | None:
     steps, sides = steps.copy(), []
     for axis, unit in enumerate(np.eye(len(steps))):
         for _ in range(_RETRIES):
@@ -159,7 +159,7 @@ def _stencil(marginal: Marginal, centre: HyperNode, steps: Array) -> _Stencil | 
     return _Stencil(centre, steps, sides)
 
 
-def _correlation(marginal: Marginal, stencil: _Stencil, sd: Array) -> tuple[Array, list[HyperNode]]:
+def _correlation(marginal: NodeSource, stencil: _Stencil, sd: Array) -> tuple[Array, list[HyperNode]]:
     """The negative Hessian in units of `sd`, made positive definite, and the nodes that it took."""
     matrix, corners, centre = np.eye(len(sd)), [], stencil.centre
     for i, j in itertools.combinations(range(len(sd)), 2):
@@ -181,7 +181,9 @@ def _bounded(step: Array, is_scale: Array, sd: Array) -> Array:
     return step / max(1, excess.max())
 
 
-def _line_search(marginal: Marginal, centre: HyperNode, step: Array) -> tuple[Marginal, HyperNode] | None:
+def _line_search[Source: NodeSource](
+    marginal: Source, centre: HyperNode, step: Array
+) -> tuple[Source, HyperNode] | None:
     """A higher node, from a marginal that is suited to it."""
     for hyper in centre.hyper + np.outer(_LENGTHS, step):
         suited = marginal.suited_to(hyper)

@@ -43,7 +43,7 @@ class StandIn:
     def slope_at(self, predictors: Array) -> Array:
         return self.slope - _apply(self.precision, predictors - self.centre)
 
-    def towards(self, other: "StandIn", share: float) -> "StandIn":
+    def towards(self, other: StandIn, share: float) -> StandIn:
         slope = (1 - share) * self.slope_at(other.centre) + share * other.slope
         return StandIn(other.centre, slope, (1 - share) * self.precision + share * other.precision)
 

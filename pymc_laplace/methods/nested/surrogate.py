@@ -8,12 +8,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-import scipy  # its submodules load on first use
 
 from pymc_laplace.methods.nested.marginal import HyperNode
 from pymc_laplace.methods.nested.peak import Peak
+from pymc_laplace.methods.nested.radial import Interpolant, distances
 from pymc_laplace.methods.nested.trend import Trend
-from pymc_laplace.support.arrays import LARGEST_EXPONENT, Array
+from pymc_laplace.support.arrays import LARGEST_EXPONENT, Array, blocks
 
 DEEP = 7.5
 """A fall in log density beyond which the mass is negligible: about the exempt mass, under an exponential tail."""
@@ -23,10 +23,10 @@ _LOW_KNEE, _HIGH_KNEE = 0.05, 10.0
 """Far enough below and above the peak for the bulk to be on a log scale and on a linear one."""
 _FLOOR, _DEEPEST = 10.0, 100.0
 """Falls beyond the first, plus 1 for each dimension, are compressed, and holes count as the second more."""
-_SMOOTHING = 1e-4
-"""That of the interpolant, which keeps its equations regular where nodes coincide."""
 _STEEPEST_RISE, _REACH = 3.0, 1.5
 """A Gaussian's slope 3 sds out; and how far from all nodes, beyond a typical draw's length, the fit is trusted."""
+_CACHE_ELEMENTS, _FEWEST_IN_BLOCK = 2**16, 200
+"""Distances are taken in blocks that stay in cache, yet repay their calls."""
 _COST_PER_NODE = 15.0
 """A rough allowance for one point's distance to a node and its basis function."""
 
@@ -70,7 +70,7 @@ class Surrogate:
         fitted = [(Trend(warp.offsets(known) / peak.sd, likelihood, self._top - heights), warp) for warp in warps]
         self._likelihood, self.warp = min(fitted, key=lambda pair: pair[0].misfit)
         self.places, self._logp = self.warp(hyper), self._flattened(np.append(heights, [-np.inf] * len(holes)))
-        self._rest = _interpolant(self.warp, hyper, self._logp - self._trend(hyper, priors), degree=1)
+        self._rest = Interpolant(self.places, self._logp - self._trend(hyper, priors), degree=1)
         self._lowest = hyper.min(axis=0)
         self.cost = _COST_PER_NODE * len(hyper)
 
@@ -87,34 +87,39 @@ class Surrogate:
         """The hyperparameters, and beside them the scales themselves."""
         return np.hstack([hyper, np.exp(np.minimum(hyper[:, self._model.is_scale], LARGEST_EXPONENT))])
 
-    def interpolator(self, nodes: list[HyperNode], values: Array) -> Callable[[Array], Array]:
-        """For the latent block's moments, which are smooth in the scales themselves."""
+    def interpolator(self, nodes: list[HyperNode], values: Array) -> tuple[Callable[[Array], Array], Array]:
+        """Features and their coefficients for the latent block's moments, which are smooth in the scales themselves."""
         degree = 2 if len(nodes) >= (self.size + 1) * (self.size + 2) else 1
-        return _interpolant(self._by_scales, np.array([node.hyper for node in nodes]), values, degree)
+        fitted = Interpolant(self._by_scales(np.array([node.hyper for node in nodes])), values, degree)
+        return lambda hyper: fitted.features(self._by_scales(hyper)), fitted.coefficients
 
     def nearest(self, nodes: list[HyperNode], hyper: Array) -> Array:
-        places, whitener = np.array([node.hyper for node in nodes]), self._peak.whitener.T
-        return scipy.spatial.distance.cdist(hyper @ whitener, places @ whitener, "sqeuclidean").argmin(axis=1)
+        places, centre, whitener = np.array([node.hyper for node in nodes]), self._peak.centre, self._peak.whitener.T
+        return distances((hyper - centre) @ whitener, (places - centre) @ whitener).argmin(axis=1)
 
     def logp(self, points: Array) -> Array:
         """Far from all nodes, it may not rise much above the nearest one, and then it falls."""
-        distances = scipy.spatial.distance.cdist(self.warp(points), self.places, "sqeuclidean")
-        closest, reach = distances.argmin(axis=1), _REACH + np.sqrt(self.size)
-        gap, prior = np.sqrt(distances[np.arange(len(points)), closest]), self._model.hyper_prior(points)
+        parts = blocks(len(points), max(_FEWEST_IN_BLOCK, _CACHE_ELEMENTS // len(self.places)))
+        warped, prior, reach = self.warp(points), self._model.hyper_prior(points), _REACH + np.sqrt(self.size)
+        closest, gap, rest = map(np.concatenate, zip(*(self._around(warped[part]) for part in parts), strict=True))
         rise = 1 + _STEEPEST_RISE * np.minimum(gap, reach) + np.fmax(prior - self._priors[closest], 0)
-        value = np.minimum(self.unguarded(points, prior), self._logp[closest] + rise)
+        value = np.minimum(self._fitted(points, prior, rest), self._logp[closest] + rise)
         return value - reach * np.maximum(gap - reach, 0)
 
     def unguarded(self, points: Array, prior: Array) -> Array:
         """The fit as it extrapolates, given the points' log prior."""
-        value = self._trend(points, prior) + self._rest(points)
+        return self._fitted(points, prior, self._rest(self.warp(points)))
+
+    def _around(self, warped: Array) -> tuple[Array, Array, Array]:
+        """The nearest node, the distance to it, and the interpolant."""
+        lengths = distances(warped, self.places)
+        closest = lengths.argmin(axis=1)
+        return closest, lengths[np.arange(len(warped)), closest], self._rest(warped, lengths)
+
+    def _fitted(self, points: Array, prior: Array, rest: Array) -> Array:
+        value = self._trend(points, prior) + rest
         # A plateau has no length in these coordinates, so beyond its last node the floor must fall.
         beyond = np.maximum(self._lowest - points, 0)[:, self._model.is_scale].sum(axis=1)
         value -= beyond * (value < self._top - _FLOOR)
         # The best node lies within about half an sd of the peak along each axis.
         return np.minimum(np.where(np.isnan(value), -np.inf, value), self._top + 1 + self.size / 8)
-
-
-def _interpolant(warp: Warp, hyper: Array, values: Array, degree: int) -> Callable[[Array], Array]:
-    fitted = scipy.interpolate.RBFInterpolator(warp(hyper), values, kernel="cubic", degree=degree, smoothing=_SMOOTHING)
-    return lambda points: fitted(warp(points))

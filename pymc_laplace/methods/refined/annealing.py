@@ -10,13 +10,15 @@ import numpy as np
 from pymc_laplace.checks.promise import LARGEST_EVIDENCE_SE
 from pymc_laplace.contracts.fit import Estimate
 from pymc_laplace.methods.refined.bridge import bridge
-from pymc_laplace.methods.refined.hamiltonian import CONDITION_MOVES, Tuning
+from pymc_laplace.methods.refined.hamiltonian import CONDITION_MOVES, State, Tuning
 from pymc_laplace.methods.refined.warmup import Warm, retuned
 from pymc_laplace.support import progress
 from pymc_laplace.support.arrays import TINY, Array
 
 _DIRECT_DRAWS = 2_000
 """Where the two overlap well, so many give an se of 0.02 or less."""
+_MOST_NUMBERS = 2_000_000
+"""A budget for the draws that take part. With many parameters, only annealing has a chance anyway."""
 _GOOD_ENOUGH = LARGEST_EVIDENCE_SE / 2
 """Half of the promised limit, since an se is itself an estimate."""
 _FEW_PATHS = 1.5
@@ -35,13 +37,16 @@ _GAIN = 0.5
 type Schedule = list[tuple[float, Tuning]]
 
 
-def log_normalizer(warm: Warm, points: Array, log_ratios: Array, most_evaluations: float) -> Estimate:
-    """`log_ratios` are by chain, and belong to `points`. NaN if the promised precision is out of reach."""
+def log_normalizer(warm: Warm, points: Array, logp: Array, most_evaluations: float) -> Estimate:
+    """`points` and their `logp` are by chain. NaN if the promised precision is out of reach."""
     progress.stage("Estimating the evidence")
-    kernel = warm.kernel
-    drawn, logq = kernel.transport.sample(_DIRECT_DRAWS, kernel.rng)
+    kernel, thinning = warm.kernel, -(-points.size // _MOST_NUMBERS)
+    points, logp = points[:, ::thinning].reshape(-1, points.shape[2]), logp[:, ::thinning]
+    log_ratios, count = logp - kernel.logq(points).reshape(logp.shape), min(_DIRECT_DRAWS, logp.size)
+    noise = kernel.rng.standard_normal((count, kernel.transport.width))
+    drawn = kernel.at(kernel.transport.conditions(count, kernel.rng), noise, with_residuals=False)
     effective = min(log_ratios.size, len(log_ratios) * log_ratios.var() / (log_ratios.mean(axis=1).var() + TINY))
-    estimate = bridge(log_ratios.ravel(), np.nan_to_num(kernel.target.logp(drawn) - logq, nan=-np.inf), effective)
+    estimate = bridge(log_ratios.ravel(), drawn.log_ratios, effective)
     if not estimate.se < _GOOD_ENOUGH:
         annealed = _annealed(warm, points, _spread(log_ratios.ravel()), most_evaluations)
         if not (estimate.se < _FEW_PATHS * annealed.se or np.isnan(annealed.se)):
@@ -75,7 +80,7 @@ def _annealed(warm: Warm, points: Array, length: float, most_evaluations: float)
 def _descend(warm: Warm, starts: Array, stride: float, most_steps: int) -> tuple[Array, Schedule]:
     """From the target to the approximation, choosing the powers and the tuning on the way."""
     kernel, tuning = warm.kernel, warm.tuning
-    state = kernel.at(*kernel.transport.invert(starts))
+    state = kernel.at_points(starts)
     power, total = 1.0, np.zeros(len(starts))
     schedule: Schedule = []
     while len(schedule) < most_steps and (fall := stride / _spread(state.log_ratios)) < power:
@@ -87,18 +92,18 @@ def _descend(warm: Warm, starts: Array, stride: float, most_steps: int) -> tuple
 
 
 def _descend_again(warm: Warm, starts: Array, schedule: Schedule) -> Array:
-    return -_path(warm, *warm.kernel.transport.invert(starts), 1.0, schedule)
+    return -_path(warm, warm.kernel.at_points(starts), 1.0, schedule)
 
 
 def _ascend(warm: Warm, schedule: Schedule) -> Array:
     transport, rng, chains = warm.kernel.transport, warm.kernel.rng, len(warm.state.noise)
     noise = rng.standard_normal((chains, transport.width))
-    return _path(warm, transport.conditions(chains, rng), noise, 0.0, schedule[::-1])
+    return _path(warm, warm.kernel.at(transport.conditions(chains, rng), noise), 0.0, schedule[::-1])
 
 
-def _path(warm: Warm, conditions: Array, noise: Array, power: float, schedule: Schedule) -> Array:
+def _path(warm: Warm, state: State, power: float, schedule: Schedule) -> Array:
     """The log weight of each chain, from `power`, which is 0 or 1, to the other end."""
-    state, total, end = warm.kernel.at(conditions, noise), np.zeros(len(noise)), 1 - power
+    total, end = np.zeros(len(state.noise)), 1 - power
     for following, tuning in schedule:
         total, power = total + (following - power) * state.log_ratios, following
         state = warm.kernel.transition(state, tuning, power).state

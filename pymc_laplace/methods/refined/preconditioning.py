@@ -1,102 +1,169 @@
 """An approximation's coordinates, shifted and rescaled to fit draws of the target and the gradients there.
 
 The affine map that brings the target closest to a standard normal in Fisher divergence has the covariance Σ with
-Σ Cov(gradients) Σ = Cov(draws) (as in nutpie). For a Gaussian it is exact as soon
-as there are more draws than dimensions, however they are spread.
+Σ Cov(gradients) Σ = Cov(draws) (as in nutpie). For a Gaussian it is exact in any subspace that the draws span, however
+they are spread. It is kept as a scale for each coordinate, and the few directions that differ from those.
 """
 
 from collections.abc import Callable
+from enum import Enum, auto
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pymc_laplace.contracts.approximation import Composed, Image, Map, Transport
 from pymc_laplace.support.arrays import TINY, Array
 
-_MOST_DENSE = 400
-"""Beyond this, a product with a dense map costs more than a typical gradient."""
-_DRAWS_PER_DIMENSION = 2
-"""A dense fit needs more draws than dimensions, with some to spare."""
-_RIDGE = 0.3
-"""Each covariance is shrunk towards the identity as if by this many draws for each dimension."""
-_MOST_CHANGE = 30.0
-"""One refit changes a scale by at most this factor, since chains that have hardly moved say little."""
+_MOST_DIRECTIONS = 150
+"""A budget, for each of the widest and the narrowest, since every direction adds to each gradient's cost."""
+_DRAWS_PER_DIRECTION = 2
+"""A fit needs more draws than dimensions, with some to spare."""
+_RIDGE = 1e-7
+"""As a share of the variance that the two covariances have in common. It settles directions without any."""
+_WORTH_MAPPING = 1.15
+"""A direction whose sd is within this factor of 1 is left as it is."""
+_WIDEST_SETTLED, _WIDEST_UNSETTLED = 1.1, 30.0
+"""The sds that a coordinate may keep: just above their noise; and as far out as the rotation stays accurate."""
+_MOST_CHANGE = 1e4
+"""One fit changes a scale by at most this factor, since chains that have hardly moved say little."""
 _DISPERSION, _LARGEST_CURVATURE = 10.0, 1e200
 """Starts spread over at most so many conditional sds, which understate marginal ones. The cap keeps those above 0."""
+_PROBES, _DIFFERENCE = 16, 1e-6
+"""Starts need their scales only to within a factor of a few."""
 _CLIPPED_SLOPE = 10
-"""In mean absolute gradients, which is 8 sds of a Gaussian's."""
-_LEAST_EIGENVALUE = 1e-12
+"""In typical lengths of a gradient."""
+_LEAST_EIGENVALUE = 1e-15
 """As a share of the largest. Rounding can make a smaller one negative."""
 _POWER_ITERATIONS, _WIDEST_QUANTILE = 5, 0.99
 """An axis with twice the others' sd gains a factor of 1,000. Among many sds, the very largest is mostly noise."""
 
 
+class Detail(Enum):
+    """How much of the target a fit follows. Chains that are still on their way say little of it."""
+
+    SCALES = auto()
+    CORRELATIONS = auto()
+    SHAPES = auto()
+
+
+class Stretch(NamedTuple):
+    """By the factors `sds`, along the orthonormal rows of `directions`."""
+
+    directions: Array
+    sds: Array
+
+    def apply(self, rows: Any, power: int = 1) -> Any:
+        """To arrays, or to PyTensor's variables."""
+        if not len(self.sds):
+            return rows
+        return rows + (rows @ self.directions.T * (self.sds**power - 1)) @ self.directions
+
+
 class Rescaled(Composed):
-    """u = shift + v root, where `root` is a matrix or the diagonal of one."""
+    """u = shift + scale · stretch(widths · v)."""
 
-    root: Array
-
-    def __init__(self, base: Transport, shift: Array, root: Array) -> None:
-        if isinstance(base, Rescaled):
-            shift, root, base = base.move(shift[None]).points[0], _times(root, base.root), base.base
+    def __init__(
+        self, base: Transport, shift: Array, scale: Array, stretch: Stretch | None = None, widths: Array | float = 1.0
+    ) -> None:
         super().__init__(base)
-        self.shift, self.root = shift, root
-        self._log_volume = float(np.log(root).sum() if root.ndim == 1 else np.linalg.slogdet(root)[1])
+        self.shift, self.scale, self.widths = shift, scale, widths
+        self.stretch = stretch or Stretch(np.zeros((0, len(shift))), np.zeros(0))
+        self._log_volume = float(np.log(scale * widths).sum() + np.log(self.stretch.sds).sum())
+        is_dense = 2 * len(self.stretch.sds) > len(shift)
+        self._matrix = self.linear_part(np.eye(len(shift))) if is_dense else None
+
+    def linear_part(self, noise: Any) -> Any:
+        return self.stretch.apply(noise * self.widths) * self.scale
+
+    def _pull(self, slopes: Array) -> Array:
+        if self._matrix is None:
+            return self.stretch.apply(slopes * self.scale) * self.widths
+        return slopes @ self._matrix.T
 
     def move(self, noise: Array) -> Image:
-        log_volume = np.full(len(noise), self._log_volume)
-        return Image(self.shift + _times(noise, self.root), log_volume, lambda slopes: _times(slopes, self.root.T))
+        moved = self.linear_part(noise) if self._matrix is None else noise @ self._matrix
+        moved += self.shift
+        return Image(moved, np.full(len(noise), self._log_volume), self._pull)
 
     def unmove(self, moved: Array) -> Array:
-        centred = moved - self.shift
-        return centred / self.root if self.root.ndim == 1 else np.linalg.solve(self.root.T, centred.T).T
+        return self.stretch.apply((moved - self.shift) / self.scale, -1) / self.widths
 
 
-class _Standard(Transport):
+class Standard(Transport):
     def __init__(self, size: int) -> None:
         self.size = self.width = size
 
     def given(self, conditions: Array) -> Map:
-        return lambda noise: Image(noise, np.zeros(len(noise)), np.asarray)
+        log_volume = np.zeros(len(conditions))
+        return lambda noise: Image(noise, log_volume, np.asarray)
 
     def invert(self, points: Array) -> tuple[Array, Array]:
         return points[:, :0], points
 
 
-def around_point(point: Array, curvatures: Array) -> Transport:
+def curvatures(logp_grad: Callable[[Array], tuple[Array, Array]], point: Array, rng: np.random.Generator) -> Array:
+    """Roughly the Hessian's diagonal, from differences along random signs (Hutchinson 1989)."""
+    signs = rng.choice([-1.0, 1.0], (_PROBES, len(point)))
+    slopes = logp_grad(np.vstack([point, point + _DIFFERENCE * signs]))[1]
+    return np.nan_to_num((slopes[0] - slopes[1:]) * signs).mean(axis=0) / _DIFFERENCE
+
+
+def around_point(point: Array, curvatures: Array) -> Rescaled:
     """For want of any approximation: as dispersed as PyMC's own starts, unless the density is far narrower."""
-    return Rescaled(
-        _Standard(len(point)),
-        point,
-        np.fmin(1, _DISPERSION / np.sqrt(np.minimum(np.abs(curvatures), _LARGEST_CURVATURE))),
-    )
+    scale = np.fmin(1, _DISPERSION / np.sqrt(np.minimum(np.abs(curvatures), _LARGEST_CURVATURE)))
+    return Rescaled(Standard(len(point)), point, scale)
 
 
-def _times(left: Array, right: Array) -> Array:
-    """A matrix product, in which a vector stands for a diagonal matrix."""
-    if right.ndim == 1:
-        return left * right
-    return left[:, None] * right if left.ndim == 1 else left @ right
+def fitted(base: Transport, noise: Array, slopes: Array, detail: Detail) -> Rescaled:
+    """From draws of the target in `base`'s coordinates, and its gradients in those.
 
-
-def refitted(base: Transport, noise: Array, slopes: Array) -> Rescaled:
-    """From draws of the target in `base`'s coordinates, and its gradients in those."""
-    count, width = noise.shape
+    A coordinate that is far from Gaussian keeps a large sd under that map, and would mix last. So it is widened.
+    """
     shift = noise.mean(axis=0)
-    noise, slopes = noise - shift, slopes - slopes.mean(axis=0)
-    # Gradients have heavy tails near a wall or in a neck, where a few would decide every scale.
-    limit = _CLIPPED_SLOPE * np.abs(slopes).mean(axis=0)
-    slopes = np.clip(slopes, -limit, limit)
+    noise, slopes = noise - shift, _without_outliers(slopes)
     scale = np.sqrt(noise.std(axis=0) / slopes.std(axis=0))
-    scale = np.clip(np.nan_to_num(scale, nan=1), 1 / _MOST_CHANGE, _MOST_CHANGE)
-    if width > _MOST_DENSE or count < _DRAWS_PER_DIMENSION * width:
-        return Rescaled(base, shift, scale)
-    of_draws, of_slopes = (
-        (rows.T @ rows + _RIDGE * width * np.eye(width)) / count for rows in (noise / scale, slopes * scale)
-    )
+    scale = np.where((scale > 0) & (scale < np.inf), scale, 1)
+    stretch = None if detail is Detail.SCALES else _stretch(noise / scale, slopes * scale)
+    sds = (stretch.apply(noise / scale, -1) if stretch else noise / scale).std(axis=0)
+    widest = _WIDEST_SETTLED if detail is Detail.SHAPES else _WIDEST_UNSETTLED
+    return Rescaled(base, shift, scale, stretch, np.fmax(sds / widest, 1))
+
+
+def _stretch(noise: Array, slopes: Array) -> Stretch:
+    basis = _subspace(noise, slopes)
+    of_draws, of_slopes = (_covariance(rows @ basis.T) for rows in (noise, slopes))
     half, inverse_half = _matrix_function(of_slopes, np.sqrt, lambda values: values**-0.5)
     (middle,) = _matrix_function(half @ of_draws @ half, np.sqrt)
-    (root,) = _matrix_function(inverse_half @ middle @ inverse_half, np.sqrt)
-    return Rescaled(base, shift, root * scale)
+    variances, vectors = np.linalg.eigh(inverse_half @ middle @ inverse_half)
+    sds = np.clip(np.sqrt(np.abs(variances)), 1 / _MOST_CHANGE, _MOST_CHANGE)
+    kept = np.abs(np.log(sds)) > np.log(_WORTH_MAPPING) * (len(basis) < noise.shape[1])
+    return Stretch(vectors[:, kept].T @ basis, sds[kept])
+
+
+def _without_outliers(slopes: Array) -> Array:
+    """Gradients have heavy tails near a wall or in a neck, where a few would decide every scale.
+
+    They are shortened as a whole, which keeps their direction.
+    """
+    slopes = slopes - np.median(slopes, axis=0)
+    worst = (np.abs(slopes) / (np.abs(slopes).mean(axis=0) + TINY)).max(axis=1, keepdims=True)
+    slopes = slopes * np.minimum(1, _CLIPPED_SLOPE / (worst + TINY))
+    return slopes - slopes.mean(axis=0)
+
+
+def _subspace(noise: Array, slopes: Array) -> Array:
+    """Orthonormal rows that span the principal axes of both."""
+    count, width = noise.shape
+    each = min(_MOST_DIRECTIONS, count // (2 * _DRAWS_PER_DIRECTION))
+    if width <= 2 * each:
+        return np.eye(width)
+    axes = [rows[:each] @ rows.T @ rows for rows in (noise, slopes)]
+    axes = [np.linalg.qr(own.T)[0].T @ rows.T @ rows for own, rows in zip(axes, (noise, slopes), strict=True)]
+    return np.linalg.qr(np.vstack(axes).T)[0].T
+
+
+def _covariance(rows: Array) -> Array:
+    return rows.T @ rows / len(rows) + _RIDGE * np.eye(rows.shape[1])
 
 
 def _matrix_function(matrix: Array, *functions: Callable[[Array], Array]) -> list[Array]:
@@ -107,7 +174,10 @@ def _matrix_function(matrix: Array, *functions: Callable[[Array], Array]) -> lis
 
 
 def widest_sd(noise: Array) -> float:
-    """Along any one coordinate, or along the principal axis found from half of the draws and measured on the rest."""
+    """Along any one coordinate, or along the principal axis found from half of the draws and measured on the rest.
+
+    The draws are by transition and then by chain, so the halves are different chains.
+    """
     centred = noise - noise.mean(axis=0)
     fitted, held = centred[::2], centred[1::2]
     axis = fitted[np.einsum("ij,ij->i", fitted, fitted).argmax()]

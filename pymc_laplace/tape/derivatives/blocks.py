@@ -13,6 +13,8 @@ from pymc_laplace.tape.elementwise import add, chain
 from pymc_laplace.tape.moves import broadcast, element_ids, fingerprint, pad, reshape, transpose
 from pymc_laplace.tape.node import Node, constant, operation
 
+_WORTH_FOLDING = 2**14
+"""A larger block that varies is left alone, since it may be data times a gain for each column."""
 _WORTH_COPYING, _NARROW = 2**18, 16
 """A block that fits in cache (2 MB), or has few columns, is cheaper to copy than to multiply on its own."""
 
@@ -46,21 +48,21 @@ class Block:
         """Whether all elements depend on the same parameters, as the rows of a design matrix do."""
         return self.cols.size == self.width
 
-    def scaled(self, scale: Node) -> "Block":
+    def scaled(self, scale: Node) -> Block:
         return Block(slim(chain(self.values, pad(scale, self.values.ndim))), self.cols)
 
-    def moved(self, source: Shape, origin: Array) -> "Block":
+    def moved(self, source: Shape, origin: Array) -> Block:
         """The block of an array that takes its elements from `origin`."""
         index = compact_origin(self.cols.shape[1:], source, origin)
         values = take_positions(self.values, compact_origin(self.values.shape[1:], source, origin))
         return Block(values, self.cols.reshape(self.width, -1).take(index, axis=1))
 
-    def reshaped(self, source: Shape, target: Shape) -> "Block":
+    def reshaped(self, source: Shape, target: Shape) -> Block:
         """The block after axes of length 1 were added or dropped."""
         values = reshape(self.values, (self.width, *realign(self.values.shape[1:], source, target)))
         return Block(values, self.cols.reshape(self.width, *realign(self.cols.shape[1:], source, target)))
 
-    def absorbed(self, axes: Sequence[int], shape: Shape) -> "Block":
+    def absorbed(self, axes: Sequence[int], shape: Shape) -> Block:
         """The block of the sum over `axes`: each summand adds to the width."""
         order = (0, *(axis + 1 for axis in axes), *(axis + 1 for axis in range(len(shape)) if axis not in axes))
         width = self.width * math.prod(shape[axis] for axis in axes)
@@ -121,6 +123,7 @@ def merged(blocks: Iterable[Block]) -> tuple[Block, ...]:
 def consolidated(blocks: Sequence[Block]) -> list[Block]:
     """The blocks, with the shared ones joined into one matrix unless that would copy a large one."""
     small = [b for b in blocks if b.is_shared and (b.width <= _NARROW or b.values.size <= _WORTH_COPYING)]
+    small = [b for b in small if b.values.is_constant or b.values.size <= _WORTH_FOLDING]
     if len(small) < 2:
         return list(blocks)
     shape = np.broadcast_shapes(*{block.values.shape[1:] for block in small})

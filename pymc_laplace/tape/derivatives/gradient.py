@@ -15,7 +15,7 @@ from pymc_laplace.tape.derivatives.partials import NO_DERIVATIVE, partial
 from pymc_laplace.tape.elementwise import add, chain
 from pymc_laplace.tape.lower.graph import lower_or_seal
 from pymc_laplace.tape.lower.sealed import Sealed
-from pymc_laplace.tape.moves import broadcast, origins, reshape, scatter, sparse_map, transpose
+from pymc_laplace.tape.moves import broadcast, origins, overlaid, reshape, scatter, sparse_map, transpose
 from pymc_laplace.tape.node import Node, ancestors, dependents, full
 from pymc_laplace.tape.primitives import Derivative, Primitive
 from pymc_laplace.tape.reductions import cumulative_sum, matmul_adjoint, sum_to
@@ -36,13 +36,13 @@ def adjoints(output: Node, inputs: Sequence[Node]) -> dict[Node, Node]:
         if node in items:
             flows = _through_opaque(node, items[node], active)
         elif node in pending and node in active:
-            found[node] = adjoint = add(*pending.pop(node))
+            found[node] = adjoint = add(*overlaid(pending.pop(node)))
             if node in sources or adjoint.uniform == 0:
                 continue
             if node.primitive is prim.ITEM:
                 items[node.args[0]][node.data] = adjoint
                 continue
-            flows = _through(node, adjoint, active)
+            flows = pulled_back(node, adjoint, active)
         else:
             continue
         for arg, flow in flows:
@@ -55,7 +55,7 @@ def gradient(output: Node, inputs: Sequence[Node]) -> list[Node]:
     return [found.get(node) or full(node.shape, 0.0) for node in inputs]
 
 
-def _through(node: Node, adjoint: Node, active: set[Node]) -> Iterator[tuple[Node, Node]]:
+def pulled_back(node: Node, adjoint: Node, active: set[Node]) -> Iterator[tuple[Node, Node]]:
     destinations = origins(node) if node.primitive is prim.GATHER else []
     for slot, arg in enumerate(node.args):
         if arg not in active:

@@ -19,9 +19,10 @@ from pymc_laplace.tape.derivatives.blocks import Block, consolidated
 from pymc_laplace.tape.derivatives.gradient import adjoints
 from pymc_laplace.tape.derivatives.partials import partial
 from pymc_laplace.tape.derivatives.tangents import Bundle, Tangent, Tangents, product_shapes, reshaped
-from pymc_laplace.tape.elementwise import add, chain
-from pymc_laplace.tape.moves import broadcast, reshape
-from pymc_laplace.tape.node import Node, ancestors, dependents, operation
+from pymc_laplace.tape.elementwise import add, chain, multiply
+from pymc_laplace.tape.moves import broadcast, element_ids, gather, reshape
+from pymc_laplace.tape.node import Node, ancestors, constant, dependents, full, operation
+from pymc_laplace.tape.rebuilding import substituted
 from pymc_laplace.tape.reductions import sum_to
 
 
@@ -82,5 +83,40 @@ def _product(left: Block, right: Block, weight: Node, shape: Shape, share: float
     varying = np.broadcast_shapes(*(part.shape[1:] for block in (left, right) for part in (block.values, block.cols)))
     weight = sum_to(broadcast(weight, shape), varying)
     gram = Gram(left.cols, right.cols, varying)
-    args = (left.values, right.values, weight)
-    return Entries(gram.rows, gram.cols, operation(prim.GRAM, args, gram.rows.shape, data=(gram, share), key=gram))
+
+    def entries(*args: Node) -> Node:
+        return operation(prim.GRAM, args, gram.rows.shape, data=(gram, share), key=gram)
+
+    row_weights, scalar = _factored(reshape(weight, (1, *weight.shape)))
+    is_foldable = row_weights.is_constant and len(gram.rows)
+    (data, gain), (other_data, other_gain) = (
+        _factored(b.values) if is_foldable else (weight, weight) for b in (left, right)
+    )
+    if not (is_foldable and data.is_constant and other_data.is_constant):
+        return Entries(gram.rows, gram.cols, entries(left.values, right.values, weight))
+    count = len(gram.rows) // (left.width * right.width)
+    # With a Gaussian likelihood, the product over the data folds.
+    folded = reshape(entries(data, other_data, reshape(row_weights, weight.shape)), (count, left.width, right.width))
+    gains = multiply(scalar, reshape(gain, (gain.size, 1)), other_gain)
+    return Entries(gram.rows, gram.cols, reshape(multiply(folded, gains), gram.rows.shape))
+
+
+def _factored(values: Node) -> tuple[Node, Node]:
+    """The values as an array times a vector that varies only along their first axis, which may be just a 1."""
+    if values.is_constant or not values.size:
+        return values, constant(np.ones(1))
+    if values.size == values.shape[0]:
+        return full(values.shape, 1.0), reshape(values, (values.size,))
+    inner = values
+    while inner.primitive in (prim.RESHAPE, prim.TRANSPOSE, prim.BROADCAST):
+        inner = inner.args[0]
+    factors = inner.args if inner.primitive is prim.MUL and inner.args[0].is_constant else (constant(1.0), inner)
+    if factors[1].size > values.shape[0]:
+        return values, constant(np.ones(1))
+    numbers = broadcast(constant(element_ids(factors[1].shape).astype(float)), inner.shape)
+    ids = substituted([values], {inner: numbers})[0].value.reshape(values.shape[0], -1)
+    if not (ids == ids[:, :1]).all():
+        return values, constant(np.ones(1))
+    return substituted([values], {inner: broadcast(factors[0], inner.shape)})[0], gather(
+        [factors[1]], ids[:, 0].astype(int)
+    )

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from pytensor.graph.basic import Apply
-from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor, unflatten_index_variables
+from pytensor.tensor.subtensor import AdvancedSubtensor, IncSubtensor, Subtensor, unflatten_index_variables
 
-from pymc_laplace.support.arrays import Array
+from pymc_laplace.support.arrays import Array, Shape
 from pymc_laplace.tape.elementwise import add, cast
 from pymc_laplace.tape.kernels import side_by_side
 from pymc_laplace.tape.lower.opaque import (
@@ -24,6 +25,9 @@ from pymc_laplace.tape.lower.opaque import (
 from pymc_laplace.tape.moves import broadcast, element_ids, gather, reshape, scatter, transpose
 from pymc_laplace.tape.node import Node, constant
 from pymc_laplace.tape.program import examples
+
+_MOST_REMEMBERED = 2**16
+"""A budget of half a megabyte for the places that one Op's indices have picked."""
 
 
 def _ids(x: Node, start: int = 0) -> Array:
@@ -61,32 +65,72 @@ def select(apply: Apply, x: Node, *settings: Any) -> list[Any]:
     return [gather([x], np.asarray(index).T) for index in picks]
 
 
-def _select_at_run_time(apply: Apply, x: Node, settings: Sequence[Any]) -> list[Node]:
-    """Integer indices that vary. One that all members share, such as a Scan's counter, is resolved once."""
-    if not isinstance(apply.op, Subtensor | AdvancedSubtensor):
-        raise InexpressibleError
+def _places_at_run_time(apply: Apply, x: Node, settings: Sequence[Any]) -> tuple[Callable[..., Array], Shape]:
+    """From integer indices that vary to the flat numbers of the elements that they pick, and the shape of those.
+
+    The numbers are -1 where an index is out of range. Indices that all members share, such as a Scan's counter, are
+    resolved once for each of their values.
+    """
     slices = [entry for entry in apply.op.idx_list if isinstance(entry, slice)]
     limits = [settings[slot] for s in slices for slot in (s.start, s.stop, s.step) if slot is not None]
     indices = nodes_among(settings)
     if not all(node.is_constant for node in indices if node in limits or node.dtype == bool):
         raise InexpressibleError
-    perform = Performer(apply, [_ids(x), *settings])
+    perform, known = Performer(apply, [_ids(x), *settings]), dict[tuple[bytes, ...], Array]()
     [(shape, _)] = output_types(apply, perform, examples(indices))
 
-    def kernel(array: Array, *index_arrays: Array) -> list[Array]:
-        ids = perform.for_each_member([(shape, float)], *index_arrays)[0]  # NaN where an index is out of range
-        ids = ids.reshape(len(ids), math.prod(shape))
-        picked = np.take_along_axis(side_by_side([array]), np.nan_to_num(ids).astype(int), axis=1)
-        if x.dtype == float:
-            picked = np.where(np.isnan(ids), np.nan, picked)
+    def places(*arrays: Array) -> Array:
+        key = tuple(array.tobytes() for array in arrays)
+        if (ids := known.get(key)) is None:
+            ids = perform.for_each_member([(shape, float)], *arrays)[0]
+            ids = np.nan_to_num(ids.reshape(len(ids), math.prod(shape)), nan=-1).astype(int)
+            if len(ids) == 1 and (ids >= 0).all() and len(known) * ids.size < _MOST_REMEMBERED:
+                known[key] = ids
+        return ids
+
+    return places, shape
+
+
+def _select_at_run_time(apply: Apply, x: Node, settings: Sequence[Any]) -> list[Node]:
+    if not isinstance(apply.op, Subtensor | AdvancedSubtensor):
+        raise InexpressibleError
+    places, shape = _places_at_run_time(apply, x, settings)
+
+    def kernel(array: Array, *indices: Array) -> list[Array]:
+        ids, flat = places(*indices), side_by_side([array])
+        picked = flat.take(ids[0], axis=1) if len(ids) == 1 else np.take_along_axis(flat, ids, axis=1)
+        if x.dtype == float and ids.min(initial=0) < 0:
+            picked = np.where(ids < 0, np.nan, picked)
         return [picked.reshape(len(picked), *shape)]
 
     return opaque(Call(apply, [x, *settings], math.prod(shape), calls=10), kernel, [(shape, x.dtype)])
 
 
+def _update_at_run_time(apply: Apply, x: Node, y: Node, settings: Sequence[Any]) -> list[Node]:
+    """At plain integers and slices, which name no place twice."""
+    selection = Subtensor(apply.op.idx_list).make_node(apply.inputs[0].type(), *apply.inputs[2:])
+    places, shape = _places_at_run_time(selection, x, settings)
+    stretched = np.broadcast_to(_ids(y), shape[::-1]).T.ravel()
+
+    def kernel(array: Array, values: Array, *indices: Array) -> list[Array]:
+        ids, values = places(*indices), side_by_side([values]).take(stretched, axis=1)
+        result = np.empty((max(len(array), len(values), len(ids)), x.size))
+        result[:] = side_by_side([array])
+        at = (slice(None), ids[0]) if len(ids) == 1 else (np.arange(len(ids))[:, None], ids)
+        result[at] = values if apply.op.set_instead_of_inc else result[at] + values
+        if ids.min(initial=0) < 0:
+            result = np.where((ids < 0).any(axis=1, keepdims=True), np.nan, result)
+        return [result.reshape(len(result), *x.shape)]
+
+    return opaque(Call(apply, [x, y, *settings], x.size, calls=10), kernel, [(x.shape, float)])
+
+
 def update(apply: Apply, *operands: Any) -> list[Any]:
     """`set_subtensor` and `inc_subtensor`."""
     x, y, settings = operands[0], operands[1], _settings(apply, list(operands), 2)
+    if settings is None and type(apply.op) is IncSubtensor and x.dtype == float:
+        with suppress(InexpressibleError):
+            return _update_at_run_time(apply, x, y, operands[2:])
     if settings is None or not (apply.op.set_instead_of_inc or x.dtype == float):
         return one_at_a_time(apply, operands)
     targets = np.asarray(_ids(x)[tuple(unflatten_index_variables(settings, apply.op.idx_list))])

@@ -12,11 +12,14 @@ from scipy import sparse
 
 from pymc_laplace.linalg.dense import DenseFactor
 from pymc_laplace.support.arrays import Array
+from pymc_laplace.tape import primitives as prim
 from pymc_laplace.tape.elementwise import cast, exp, multiply, switch
 from pymc_laplace.tape.lower.opaque import Call, InexpressibleError, flip, one_at_a_time, opaque
 from pymc_laplace.tape.lower.sealed import core_op
 from pymc_laplace.tape.moves import element_ids, gather, reshape, sparse_map, swap_last, transpose
 from pymc_laplace.tape.node import Node, constant
+from pymc_laplace.tape.picking import Picker
+from pymc_laplace.tape.ranges import bounds
 from pymc_laplace.tape.reductions import matmul
 
 _SMALL_MATRIX = 24
@@ -98,7 +101,21 @@ def _apply_of(function: Callable[..., Any], ndim: int) -> Apply:
     return function(pt.tensor(dtype="float64", shape=(None,) * ndim)).owner
 
 
+def _known_factor(x: Node) -> Node | None:
+    """L, if x is L Lᵀ for a lower triangle with a diagonal that cannot be negative, as after an LKJ prior."""
+    if x.primitive is prim.RESHAPE and x.shape[:2] == x.args[0].shape:
+        return (inner := _known_factor(x.args[0])) and reshape(inner, x.shape)
+    if x.primitive is not prim.MATMUL or x.ndim != 2 or x.args[1].shape != x.shape or x.size == 1:
+        return None
+    factor = x.args[1]
+    pick, (columns, rows), ids = Picker(), np.indices(x.shape), element_ids(x.shape)
+    is_triangle = x.args[0] is swap_last(factor) and pick(factor, ids[columns > rows]).uniform == 0
+    return factor if is_triangle and bounds(pick(factor, ids.diagonal()))[0] >= 0 else None
+
+
 def cholesky(apply: Apply, x: Node) -> Node:
+    if core_op(apply).lower and (factor := _known_factor(x)):
+        return factor
     factorise = partial(np.linalg.cholesky, upper=not core_op(apply).lower)
     return _matrix_function(apply, x, partial(_or_nan, factorise))
 

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
+from pytensor.compile.ops import FromFunctionOp
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import HasInnerGraph
 from pytensor.scalar import ScalarType
@@ -13,6 +15,7 @@ from pytensor.tensor.type import DenseTensorType
 
 from pymc_laplace.errors import LaplaceError
 from pymc_laplace.support.arrays import Array, Shape, read_only
+from pymc_laplace.support.counting import lines_run
 from pymc_laplace.tape import failures
 from pymc_laplace.tape import primitives as prim
 from pymc_laplace.tape.lower.sealed import Sealed, core_op
@@ -26,6 +29,10 @@ type Outputs = Sequence[tuple[Shape, Any]]
 
 _CALL_COST = 20_000
 """A Python call with its conversions, in elementwise operations."""
+_NUDGE = 1e-9
+"""It keeps an Op from answering out of its cache."""
+_ELEMENT_COST, _DECOMPOSITION_COST, _LINE_COST = 10, 2, 250
+"""Rough allowances: for each element of the inputs, for a matrix's order cubed, and for a line of numerical Python."""
 
 
 class InexpressibleError(Exception):
@@ -158,10 +165,24 @@ def one_at_a_time(apply: Apply, operands: Operands) -> list[Any]:
     if all(arg.is_constant for arg in args):
         return list(map(from_pytensor, apply.outputs, _at_the_start(perform, [arg.value for arg in args])))
     outputs = output_types(apply, perform, examples(args))
-    call = Call(apply, operands, _CALL_COST + 10 * sum(arg.size for arg in args))
+    call = Call(apply, operands, _cost(apply, perform, args, outputs))
     nodes = opaque(call, lambda *arrays: perform.for_each_member(outputs, *arrays), outputs)
     noise = next((arg for arg in args if arg.dtype == object), None)
     return [noise if is_generator(output) else node for output, node in zip(apply.outputs, nodes, strict=True)]
+
+
+def _cost(apply: Apply, perform: Performer, nodes: Sequence[Node], outputs: Outputs) -> float:
+    """An Op from outside PyTensor may solve an ODE. The Python that it runs is counted, since a clock would vary."""
+    values = examples(nodes)
+    module, cost = type(core_op(apply)).__module__, _CALL_COST + _ELEMENT_COST * sum(value.size for value in values)
+    if module.startswith("pytensor.tensor.linalg"):
+        return cost + _DECOMPOSITION_COST * max(value.size * min(value.shape[:2], default=1) for value in values)
+    if module.startswith("pytensor.") and not isinstance(core_op(apply), FromFunctionOp):
+        return cost
+    with failures.watching(), np.errstate(all="ignore"):
+        args = zip(values, nodes, strict=True)
+        nearby = [value if node.is_constant or node.dtype != float else value + _NUDGE for value, node in args]
+        return cost + _LINE_COST * lines_run(partial(perform.attempt, nearby, 0, outputs))
 
 
 def output_types(apply: Apply, perform: Performer, values: Sequence[Array]) -> Outputs:

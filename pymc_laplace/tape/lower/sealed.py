@@ -43,7 +43,7 @@ class Sealed(Op):
         for cell, result in zip(storage, self.function(*inputs), strict=True):
             cell[0] = result
 
-    def derivative(self, outputs: Sequence[int], slots: Sequence[int]) -> "Sealed":
+    def derivative(self, outputs: Sequence[int], slots: Sequence[int]) -> Sealed:
         """From the inputs, and then the cotangents of `outputs`, to the cotangents of the inputs in `slots`."""
         if any(getattr(variable.type, "dtype", "").startswith("complex") for variable in variables_of(self.outputs)):
             raise NotImplementedError("PyTensor's derivatives do not hold for complex numbers")

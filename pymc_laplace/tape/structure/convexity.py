@@ -16,7 +16,7 @@ from pymc_laplace.tape.structure.constraints import settles, unproved
 class Curvature(Flag):
     UNKNOWN, CONVEX, CONCAVE, AFFINE = 0, 1, 2, 3
 
-    def __neg__(self) -> "Curvature":
+    def __neg__(self) -> Curvature:
         return {Curvature.CONVEX: Curvature.CONCAVE, Curvature.CONCAVE: Curvature.CONVEX}.get(self, self)
 
 

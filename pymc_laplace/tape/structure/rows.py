@@ -52,7 +52,7 @@ class Rows:
     _seen: dict[Hashable, Node] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, term: Node, degrees: dict[Node, int]) -> "Rows":
+    def of(cls, term: Node, degrees: dict[Node, int]) -> Rows:
         rows = cls(degrees)
         try:
             rows.output = broadcast(rows._at(term, np.arange(term.size)), (term.size,))

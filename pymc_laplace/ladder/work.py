@@ -1,0 +1,22 @@
+"""What the dear methods are likely to cost, in about nanoseconds, so that the cheaper one goes first."""
+
+from pymc_laplace.contracts.target import DRAW_COST, Target
+from pymc_laplace.density.latent import MOST_HYPERPARAMETERS
+
+_EVALUATIONS, _CHAINS, _FORCE_COST, _STEP_OVERHEAD = 2_500, 32, 2, 1e5
+"""A typical run on the models that reach the chains, whose forces cost less than a full gradient."""
+_NODES_FOR_ONE, _NODES_GROWTH = 70, 2.0
+"""The nodes that one hyperparameter takes, and the factor for each further one, on typical multilevel models."""
+_SURROGATE_COST, _PAIR_COST = 5e5, 2e3
+"""Fitting and sampling the interpolant: for each node, and for each pair of them."""
+
+
+def work_of_chains(target: Target) -> float:
+    each = _FORCE_COST * target.cost + DRAW_COST * target.size
+    return _EVALUATIONS * (_FORCE_COST * target.overhead + _STEP_OVERHEAD + _CHAINS * each)
+
+
+def work_of_nodes(dimensions: int, cost: float) -> float:
+    """Of interpolating a density whose evaluations each have this cost."""
+    nodes = _NODES_FOR_ONE * _NODES_GROWTH ** (min(dimensions, MOST_HYPERPARAMETERS + 1) - 1)
+    return nodes * (cost + _SURROGATE_COST + _PAIR_COST * nodes)
