@@ -92,6 +92,6 @@ def test_own_threads_change_nothing_and_do_not_outlive_the_fit(monkeypatch):
     before = threading.active_count()
     for limit in ("1", "2"):
         monkeypatch.setenv("OMP_NUM_THREADS", limit)
-        results.append(fit(model)["sample_stats"]["lp"].to_numpy())
+        results.append(fit(model, store_lp=True)["sample_stats"]["lp"].to_numpy())
     np.testing.assert_array_equal(*results)
     assert threading.active_count() == before

@@ -47,6 +47,8 @@ class Integrated(NamedTuple):
     nested: Nested
     centre: Array
     regions: list[Regions]
+    coupling: float
+    """By what factor a typical latent's sd exceeds the one that it has given the other latents."""
 
 
 def integrate_out(
@@ -86,7 +88,8 @@ def _around_peaks(
         return nested
     if any(ridge.variance > _CURVED_RIDGE and not ridge.is_straight for ridge in ridges):
         nested = nested._replace(check=nested.check.failing("the latent block has a long, curved ridge"))
-    return Integrated(model, nested, centre, [tail_regions(ridges, model.latent_index)])
+    coupling = float(np.median(best.top.sd * np.sqrt(best.top.precision.diagonal())))
+    return Integrated(model, nested, centre, [tail_regions(ridges, model.latent_index)], coupling)
 
 
 def hyperparameter_tails(model: SplitModel, transport: Transport, rng: np.random.Generator) -> Regions:

@@ -13,7 +13,7 @@ from pymc_laplace.density.centring import Centring
 from pymc_laplace.errors import LaplaceError
 from pymc_laplace.ladder import diagnosis
 from pymc_laplace.ladder.nested import hyperparameter_tails
-from pymc_laplace.ladder.problem import Origin, Problem, Proposal, changed
+from pymc_laplace.ladder.problem import Origin, Problem, Proposal
 from pymc_laplace.ladder.work import work_of_nodes
 from pymc_laplace.methods.corrected.recentring import looks_exact
 from pymc_laplace.methods.corrected.reshaping import NOTHING_TO_RESHAPE
@@ -28,6 +28,10 @@ _FEW_PARAMETERS, _CHEAP = 25, 3e4
 """With so few, adaptive importance sampling almost always passes; at this cost, sooner than anything else."""
 _EVALUATIONS_FOR_CHECKS = 4_000
 """What the rungs that draw from a Gaussian spend at least, counting a gradient as three."""
+_SOON_LEARNT = 300
+"""A warm-up's draws resolve all the correlations of so many parameters."""
+_WEAK_COUPLING = 1.3
+"""Group effects are below this, and smooth fields above."""
 _LATE_NESTED = 3
 """After the chains have failed, the nested method gets its turn unless it would cost so many times as much."""
 
@@ -61,8 +65,14 @@ def _textbook_if_exact(problem: Problem) -> Proposal[Transport] | Refusal:
     return _textbook(problem) if is_worth_checking else Refusal("")
 
 
+def _recentred_if_simple(problem: Problem) -> Proposal[Transport] | Refusal:
+    complication = problem.survey.complication
+    return Refusal(complication) if complication and not problem.request.keeps_failures else problem.recentred
+
+
 def _reshaped_if_dear(problem: Problem) -> Proposal[Transport] | Refusal:
-    return Refusal("") if _is_small_and_cheap(problem) or problem.survey.complication else problem.reshaped
+    is_cheap = problem.density.size <= _FEW_PARAMETERS and problem.density.cost < _CHEAP
+    return Refusal("") if is_cheap or problem.survey.complication else problem.reshaped
 
 
 def _mixture(problem: Problem) -> Proposal[Mixture] | Refusal:
@@ -83,12 +93,22 @@ def _mixture(problem: Problem) -> Proposal[Mixture] | Refusal:
 
 def _start_of_chains(problem: Problem) -> Proposal[Transport] | Refusal:
     """In a Gaussian's own coordinates, unless there is a funnel to remove or the chains soon learn better ones."""
+    if _is_nested_first(problem) and _centring_suffices(problem):
+        return Refusal("")  # they have run already
     origin = problem.surveyed("refined", problem.survey.unseen) if problem.is_surveyed else Origin("refined")
-    if problem.centring.is_plain and not (problem.is_multilevel or _is_small_and_cheap(problem)):
+    if problem.centring.is_plain and not problem.is_multilevel and problem.density.size > _SOON_LEARNT:
         for proposal in (problem.reshaped, problem.recentred):
             if isinstance(proposal, Proposal):
                 return Proposal(replace(proposal.candidate, coordinates=problem.centring), origin)
     return Proposal(problem.rough_start, origin)
+
+
+def _centring_suffices(problem: Problem) -> bool:
+    """Its steps cost a fraction of the nested approximation's, which alone knows long correlations and other peaks."""
+    found = problem.integrated
+    if isinstance(found, Refusal) or found.nested.note or problem.centring.is_plain:
+        return False
+    return problem.density.size <= _SOON_LEARNT or found.coupling < _WEAK_COUPLING
 
 
 def _nested_reshaped(problem: Problem) -> Proposal[Transport] | Refusal:
@@ -104,18 +124,17 @@ def _nested_with_right_shapes(problem: Problem) -> Proposal[Transport] | Refusal
         return proposal
     tails = hyperparameter_tails(found.model, found.nested.transport, problem.request.rng)
     candidate = replace(proposal.candidate, regions=[*proposal.candidate.regions, tails])
-    return _defensive(replace(proposal, candidate=candidate))
+    return replace(proposal, candidate=replace(candidate, approximation=candidate.approximation.defensive()))
 
 
 def _best_nested(problem: Problem) -> Proposal[Transport] | Refusal:
-    proposal = _defensive(problem.nested_reshaped if isinstance(problem.nested_reshaped, Proposal) else problem.nested)
-    if isinstance(proposal, Refusal):
+    if isinstance(proposal := problem.nested, Refusal):
         return proposal
-    return replace(proposal, candidate=replace(proposal.candidate, coordinates=Centring.of(problem.bound, True)))
-
-
-def _defensive(proposal: Proposal[Transport] | Refusal) -> Proposal[Transport] | Refusal:
-    return changed(proposal, lambda candidate: candidate.approximation.defensive())
+    if _centring_suffices(problem):
+        return replace(proposal, candidate=replace(proposal.candidate, coordinates=problem.centring, is_rough=True))
+    best = problem.nested_reshaped if isinstance(problem.nested_reshaped, Proposal) else proposal
+    transport, coordinates = best.candidate.approximation.defensive(), Centring.of(problem.bound, is_plain=True)
+    return replace(best, candidate=replace(best.candidate, approximation=transport, coordinates=coordinates))
 
 
 def _after_survey(rung: Rung) -> Rung:
@@ -145,11 +164,7 @@ def _is_nested_last(problem: Problem) -> bool:
 
 def _is_adaptive_first(problem: Problem) -> bool:
     """Chains take fewer evaluations than adaptation does, but more calls, and they do not cross between modes."""
-    return _is_small_and_cheap(problem) or len(problem.survey.gaussians) > 1
-
-
-def _is_small_and_cheap(problem: Problem) -> bool:
-    return problem.density.size <= _FEW_PARAMETERS and problem.density.cost < _CHEAP
+    return problem.density.cost < _CHEAP or len(problem.survey.gaussians) > 1
 
 
 def _is_dear(problem: Problem) -> bool:
@@ -166,7 +181,7 @@ def _only(applies: Callable[[Problem], bool], *rungs: Rung) -> list[Rung]:
 
 TEXTBOOK = Rung("the Gaussian at the mode", _textbook, direct_draws, "gaussian")
 EXACT = TEXTBOOK._replace(propose=_textbook_if_exact)
-RECENTRED = Rung("the corrected Gaussian", lambda problem: problem.recentred, direct_draws)
+RECENTRED = Rung("the corrected Gaussian", _recentred_if_simple, direct_draws)
 RESHAPED = Rung("the Gaussian with reshaped marginals", _reshaped_if_dear, direct_draws)
 ADAPTIVE = Rung("an adaptive mixture", _mixture, adaptive_draws)
 REFINED = Rung("Markov chains", _start_of_chains, refined_draws, "refined")
@@ -187,8 +202,10 @@ LADDER = [
         *_only(_is_dear, INTERPOLATED),
         RECENTRED,
         RESHAPED,
-        *_only(_is_adaptive_first, ADAPTIVE),
-        *map(_after_survey, [*NESTED, NESTED_REFINED]),
+        *_only(lambda problem: _is_adaptive_first(problem) and problem.density.size <= _FEW_PARAMETERS, ADAPTIVE),
+        *map(_after_survey, NESTED),
+        *_only(lambda problem: _is_adaptive_first(problem) and problem.density.size > _FEW_PARAMETERS, ADAPTIVE),
+        _after_survey(NESTED_REFINED),
     ),
     REFINED,
     *_only(lambda problem: problem.is_surveyed and not _is_adaptive_first(problem), ADAPTIVE),

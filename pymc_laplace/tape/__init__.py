@@ -11,6 +11,8 @@ from pymc_laplace.tape import primitives
 from pymc_laplace.tape.derivatives.blocks import Block, consolidated
 from pymc_laplace.tape.derivatives.gradient import NoDerivativeError, adjoints, gradient
 from pymc_laplace.tape.derivatives.hessian import Entries, is_transparent, structured_entries
+from pymc_laplace.tape.derivatives.rebuilding import for_gradient, substituted
+from pymc_laplace.tape.derivatives.scales import prior_of, squared_multiplier
 from pymc_laplace.tape.derivatives.tangents import Tangents, UnstructuredError
 from pymc_laplace.tape.elementwise import add, apply, is_check, multiply
 from pymc_laplace.tape.failures import OpError, abbreviated, watching
@@ -23,14 +25,12 @@ from pymc_laplace.tape.moves import broadcast, gather, reshape
 from pymc_laplace.tape.node import Node, ancestors, compact, constant, dependents, placeholder
 from pymc_laplace.tape.program import Program
 from pymc_laplace.tape.ranges import bounds
-from pymc_laplace.tape.rebuilding import for_gradient, substituted
 from pymc_laplace.tape.reductions import is_log_sum_exp, matmul, total
 from pymc_laplace.tape.single import SingleProgram
 from pymc_laplace.tape.structure.convexity import is_concave
 from pymc_laplace.tape.structure.degree import degree_of, degrees
 from pymc_laplace.tape.structure.repeats import without_repeats
 from pymc_laplace.tape.structure.rows import MOST_PREDICTORS, NotRowwiseError, Rows, summands
-from pymc_laplace.tape.structure.scales import prior_of, squared_multiplier
 from pymc_laplace.tape.structure.subset import RowSlicer
 from pymc_laplace.tape.structure.zeros import split_by_zeros
 

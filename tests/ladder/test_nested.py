@@ -355,15 +355,16 @@ def test_twelve_hyperparameters():
     assert_evidence(result, sum(grid.log_evidence for grid in grids))
 
 
-def test_correlated_effects_whose_scales_may_be_zero():
+@pytest.mark.parametrize("method", ["nested", "refined"])
+def test_correlated_effects_whose_scales_may_be_zero(method):
     """With data that say nothing, the posterior is the prior, whose packed Cholesky factor is a funnel."""
     with pm.Model():
         chol = pm.LKJCholeskyCov("chol", n=3, eta=2, sd_dist=pm.HalfNormal.dist(1, shape=3))[0]
         pm.Normal("y", (pm.Normal("z", shape=(10, 3)) @ chol.T)[np.arange(100) % 10], 1e3, observed=np.zeros((100, 3)))
-        result = fit()
+        result = fit(method=method)
         with pytest.raises(LaplaceError, match="funnel"):
             fit(method="gaussian")
-    assert result["laplace"].attrs["method"] == "nested"
+    assert result["laplace"].attrs["method"] == method
     assert_moments(draws_of(result, "chol_stds"), stats.halfnorm.mean(), stats.halfnorm.std())
     assert_moments(draws_of(result, "chol_corr")[:, [0, 0, 1], [1, 2, 2]], 0, np.sqrt(1 / 6))
     assert_evidence(result, 300 * stats.norm.logpdf(0, 0, 1e3))

@@ -11,7 +11,8 @@ from pymc_laplace.methods.corrected.reshaping import reshaped
 from pymc_laplace.methods.importance.mixture import Mixture
 from pymc_laplace.methods.nested.approximation import nested_approximation
 from pymc_laplace.methods.nested.peak import find_peak
-from pymc_laplace.methods.refined.preconditioning import Rescaled
+from pymc_laplace.methods.refined.bending import Bent
+from pymc_laplace.methods.refined.preconditioning import Rescaled, Stretch
 from tests.helpers import density_of, differences, gaussian, marginal_of
 
 
@@ -31,7 +32,9 @@ def with_other_shapes():
 
 
 def rescaled():
-    return Rescaled(with_other_shapes(), np.array([0.2, 0.0]), np.array([[1.0, 0.4], [0.0, 0.7]]))
+    bent = Bent(with_other_shapes(), np.array([1]), np.array([0.3]), np.array([0.1]), np.array([0.9]))
+    stretch = Stretch(np.array([[0.6, 0.8]]), np.array([1.3]))
+    return Rescaled(bent, np.array([0.2, 0.0]), np.array([1.0, 0.7]), stretch, np.array([0.9, 1.1]))
 
 
 def nested():

@@ -117,9 +117,13 @@ def test_lp_of_a_nested_fit():
 
 def test_lp_is_left_out_when_it_would_be_costly():
     with pm.Model():
-        pm.Normal("y", pm.Normal("mu"), observed=np.zeros(30_000))
+        pm.Normal("y", pm.Normal("mu"), observed=np.linspace(0, 1, 30_000))
         assert "lp" not in fit()["sample_stats"]
         assert "lp" in fit(draws=10)["sample_stats"]
+        assert {"lp", "logq"} == set(fit(draws=300, store_lp=True)["sample_stats"].data_vars)
+        assert not fit(draws=10, store_lp=False)["sample_stats"].data_vars
+        with pytest.raises(TypeError, match="store_lp"):
+            fit(store_lp="yes")
 
 
 def test_bic_counts_the_rows_of_a_multinomial():

@@ -101,15 +101,19 @@ class _Nodes:
             return None
 
 
-def explore(peak: Peak, rng: np.random.Generator, work: float = _WORK) -> Explored | Refusal:
-    """Add nodes until the surrogate predicts them, and until taking them in no longer changes its moments."""
+def explore(peak: Peak, rng: np.random.Generator, is_only_hope: bool = False) -> Explored | Refusal:
+    """Add nodes until the surrogate predicts them, and until taking them in no longer changes its moments.
+
+    `is_only_hope` lifts the budgets, where any other method would take far more evaluations.
+    """
     model, size = peak.marginal.model, len(peak.centre)
     known = _Nodes(peak)
     if (arms := outline(known.add, peak)) is None:
         return Refusal("the hyperparameters' density does not fall off")
     proposal = Mixture((Component(1.0, peak.centre, peak.root, usual_degrees(size)),), tuple(arms))
-    most = int(np.clip(work / model.cost, _FEWEST_ALLOWED + _ALLOWED_PER_ENTRY * size**2, _MOST_NODES))
-    if_cheap = min(int(_NECK_WORK / model.cost), _CHEAP_ROUND_PER_AXIS * size)
+    cost, tolerance = (1.0, _TOLERANCE / 2) if is_only_hope else (model.cost, _TOLERANCE)
+    most = int(np.clip(_WORK / cost, _FEWEST_ALLOWED + _ALLOWED_PER_ENTRY * size**2, _MOST_NODES))
+    if_cheap = min(int(_NECK_WORK / cost), _CHEAP_ROUND_PER_AXIS * size)
     fewest = max(_ROUND_BASE + _ROUND_PER_AXIS * size, if_cheap)
     previous, error, best = None, np.inf, np.inf
     while surrogate := known.surrogate():
@@ -120,11 +124,11 @@ def explore(peak: Peak, rng: np.random.Generator, work: float = _WORK) -> Explor
         hidden = _hidden_mass(surrogate, sample, model)
         if previous:
             error = max(error, _change(previous, sample) / 2, hidden.sum())
-        if error < _TOLERANCE and size > 1 and known.push_frontier(surrogate):
-            error = 2 * _TOLERANCE
+        if error < tolerance and size > 1 and known.push_frontier(surrogate):
+            error = 2 * tolerance
         best = min(best, error)
         count = len(known.nodes) + len(known.holes) + len(known.gaps)
-        if error < _TOLERANCE or count >= most or (previous and best > _HOPELESS and count > _PATIENCE):
+        if error < tolerance or count >= most or (previous and best > _HOPELESS and count > _PATIENCE):
             if not error < _HOPELESS:
                 break
             proposal = covering(proposal, known.nodes, peak)

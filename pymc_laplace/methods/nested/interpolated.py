@@ -64,6 +64,6 @@ def interpolated(target: Integrand, model: Outer, mode: Array, rng: np.random.Ge
     peak = find_peak(_Whole(target, model), model.chart.from_model(mode))
     if peak is None or peak.drift is not None:
         return Refusal("the density has no smooth peak")
-    if isinstance(explored := explore(peak, rng, work=np.inf), Refusal):
+    if isinstance(explored := explore(peak, rng, is_only_hope=True), Refusal):
         return explored
     return Interpolated(Hyperparameters(explored, peak.marginal, rng), model.chart)

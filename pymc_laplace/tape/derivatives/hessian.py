@@ -18,11 +18,11 @@ from pymc_laplace.tape import primitives as prim
 from pymc_laplace.tape.derivatives.blocks import Block, consolidated
 from pymc_laplace.tape.derivatives.gradient import adjoints
 from pymc_laplace.tape.derivatives.partials import partial
+from pymc_laplace.tape.derivatives.rebuilding import substituted
 from pymc_laplace.tape.derivatives.tangents import Bundle, Tangent, Tangents, product_shapes, reshaped
 from pymc_laplace.tape.elementwise import add, chain, multiply
 from pymc_laplace.tape.moves import broadcast, element_ids, gather, reshape
 from pymc_laplace.tape.node import Node, ancestors, constant, dependents, full, operation
-from pymc_laplace.tape.rebuilding import substituted
 from pymc_laplace.tape.reductions import sum_to
 
 

@@ -18,7 +18,7 @@ from pymc_laplace.support.arrays import Array, Shape, read_only
 from pymc_laplace.support.counting import lines_run
 from pymc_laplace.tape import failures
 from pymc_laplace.tape import primitives as prim
-from pymc_laplace.tape.lower.sealed import Sealed, core_op
+from pymc_laplace.tape.lower.sealed import MODE, Sealed, core_op
 from pymc_laplace.tape.node import Node, constant, operation
 from pymc_laplace.tape.program import examples
 
@@ -86,11 +86,11 @@ def nodes_among(operands: Operands) -> tuple[Node, ...]:
 class Performer:
     """Runs one PyTensor node in Python, on the values of the nodes among its operands."""
 
-    def __init__(self, apply: Apply, operands: Operands) -> None:
+    def __init__(self, apply: Apply, operands: Operands, mode: Any = MODE) -> None:
         inputs, outputs = ([x.type.make_variable() for x in side] for side in (apply.inputs, apply.outputs))
         self._operands, self._apply = operands, Apply(apply.op, inputs, outputs)  # a copy, since Ops annotate theirs
         if isinstance(core_op(apply), HasInnerGraph):  # those run only as part of a function
-            self._apply = Sealed(inputs, outputs).make_node(*inputs)
+            self._apply = Sealed(inputs, outputs, mode).make_node(*inputs)
         self.op = apply.op
         self._storage: dict[Any, list[Any]] = {x: [None] for x in self._apply.inputs + self._apply.outputs}
         computed = {variable: [True] for variable in self._storage}

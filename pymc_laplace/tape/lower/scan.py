@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from pytensor.graph.basic import Apply
 from pymc_laplace.errors import LaplaceError
 from pymc_laplace.support.arrays import Array
 from pymc_laplace.tape.intervals import UNKNOWN
-from pymc_laplace.tape.lower.opaque import Call, InexpressibleError, nodes_among, opaque
+from pymc_laplace.tape.lower.opaque import Call, InexpressibleError, Outputs, Performer, nodes_among, opaque
 from pymc_laplace.tape.node import Node, ancestors, dependents, placeholder
 from pymc_laplace.tape.program import STEP_COST, Program, examples
 from pymc_laplace.tape.ranges import interval
@@ -22,6 +22,10 @@ type Place = tuple[int, int]
 
 _CALLS_A_STEP = 3
 """The loop's own work in one step, in NumPy calls."""
+_COMPILING, _LONG_LOOP = 1.5e9, 10_000
+"""About what Numba takes for a small loop. With fewer calls in one, not even a whole fit would repay that."""
+_MEMBER_COST, _COMPILED_SHARE = 1e5, 0.004
+"""A call of the compiled loop, and the time of its operations as a share of NumPy's calls."""
 
 
 def scan(lower: Lower, apply: Apply, *operands: Any) -> list[Node]:
@@ -58,7 +62,30 @@ def scan(lower: Lower, apply: Apply, *operands: Any) -> list[Node]:
 
     cost, calls = steps * (body.step.cost + len(stores)), steps * (_CALLS_A_STEP + int(body.step.overhead / STEP_COST))
     call = Call(apply, operands, cost, calls, absorbing=partial(loop, body.absorbing_step.run))
-    return opaque(call, partial(loop, body.step.run), shapes) + generators
+    kernel = partial(loop, body.step.run)
+    return opaque(call, kernel if generators else _CompiledOnceDue(call, kernel, shapes), shapes) + generators
+
+
+class _CompiledOnceDue:
+    """A Scan's kernel, which has PyTensor compile the loop once its Python has cost as much as that would.
+
+    That at most doubles the time of whichever would have been better. Wide batches keep to NumPy.
+    """
+
+    def __init__(self, call: Call, loop: Callable[..., list[Array]], outputs: Outputs) -> None:
+        self._call, self._loop, self._outputs, self._lost = call, loop, outputs, 0.0
+
+    @cached_property
+    def _compiled(self) -> Performer:
+        return Performer(self._call.apply, self._call.operands, mode="NUMBA")
+
+    def __call__(self, *arrays: Array) -> list[Array]:
+        each = _MEMBER_COST + _COMPILED_SHARE * STEP_COST * self._call.calls
+        saving = STEP_COST * self._call.calls - max(map(len, arrays)) * each
+        if saving > 0 and self._lost > _COMPILING:
+            return self._compiled.for_each_member(self._outputs, *arrays)
+        self._lost += max(saving, 0) * (self._call.calls >= _LONG_LOOP)
+        return self._loop(*arrays)
 
 
 def _places(info: Any) -> tuple[list[Place], list[Place]]:

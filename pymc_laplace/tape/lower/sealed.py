@@ -23,14 +23,14 @@ MODE = Mode(
 
 
 class Sealed(Op):
-    def __init__(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
-        self.inputs, self.outputs = list(inputs), list(outputs)
+    def __init__(self, inputs: Sequence[Any], outputs: Sequence[Any], mode: Any = MODE) -> None:
+        self.inputs, self.outputs, self._mode = list(inputs), list(outputs), mode
 
     @cached_property
     def function(self) -> Any:
         with pytensor.config.change_flags(cxx=""):  # inner graphs ignore the linker, and would start a compiler
             return pytensor.function(
-                self.inputs, self.outputs, MODE, on_unused_input="ignore", accept_inplace=True, trust_input=True
+                self.inputs, self.outputs, self._mode, on_unused_input="ignore", accept_inplace=True, trust_input=True
             )
 
     def __str__(self) -> str:

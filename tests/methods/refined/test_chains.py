@@ -8,7 +8,9 @@ from scipy import special
 from pymc_laplace.contracts.approximation import Refusal
 from pymc_laplace.contracts.candidate import Candidate, Quantities, Regions
 from pymc_laplace.contracts.fit import Request
+from pymc_laplace.methods.refined.bending import bent
 from pymc_laplace.methods.refined.chains import refined_draws
+from pymc_laplace.methods.refined.preconditioning import Standard
 from tests.helpers import assert_moments, density_of, gaussian
 
 
@@ -38,3 +40,23 @@ def test_chains_that_miss_a_known_mode_are_refused():
     assert refine(model, gaussian([30], [[1]]), [regions]) == Refusal(
         "the draws hardly reach 1 of the posterior's 2 modes"
     )
+
+
+@pytest.mark.parametrize(("weight", "passes"), [(1e-9, True), (0.5, False)])
+def test_a_region_is_dismissed_only_if_chains_leave_it(weight, passes):
+    """Both regions are said to hold half of the mass. The first is a mere slope, and the second a mode."""
+    with pm.Model() as model:
+        pm.NormalMixture("x", [weight, 1 - weight], [-4 if passes else -30, 0], 1)
+    cut = -5 if passes else -15
+    regions = Regions("modes", lambda points: points < cut, np.array([0.5]), np.array([[-6.0 if passes else -30.0]]))
+    assert isinstance(refine(model, gaussian([0], [[1]]), [regions]), Refusal) != passes
+
+
+def test_bends_straighten_a_log_gamma_and_leave_a_gaussian_alone():
+    rng = np.random.default_rng(0)
+    draws = np.column_stack([np.log(rng.gamma(0.7, size=2_000)), rng.normal(size=2_000)])
+    slopes = np.column_stack([0.7 - np.exp(draws[:, 0]), -draws[:, 1]])
+    transport, noise, pulled = bent(Standard(2), draws, slopes)
+    np.testing.assert_allclose(transport.move(noise).points, draws, atol=1e-9)
+    np.testing.assert_array_equal(noise[:, 1], draws[:, 1])
+    assert (noise.std(axis=0) * pulled.std(axis=0))[0] < 1.1 < 1.3 < draws[:, 0].std() * slopes[:, 0].std()

@@ -8,11 +8,11 @@ import pytensor.scalar as ps
 
 from pymc_laplace.tape import primitives as prim
 from pymc_laplace.tape.derivatives.gradient import adjoints, gradient, pulled_back
+from pymc_laplace.tape.derivatives.rebuilding import substituted
 from pymc_laplace.tape.elementwise import add, apply, multiply, negate
 from pymc_laplace.tape.moves import broadcast, reshape, sparse_map
 from pymc_laplace.tape.node import Node, ancestors, constant, dependents, full
 from pymc_laplace.tape.ranges import bounds
-from pymc_laplace.tape.rebuilding import substituted
 from pymc_laplace.tape.reductions import matmul, sum_to, swap_last, total
 from pymc_laplace.tape.structure.degree import degrees
 

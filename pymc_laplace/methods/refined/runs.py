@@ -1,0 +1,142 @@
+"""A run of warm chains, for as long as its precision needs, and the verdict on it.
+
+Each transition leaves the target invariant (`hamiltonian`). The K chains are independent, so if their means of a
+quantity have the variance B, its Monte Carlo error is √(B / K), whatever its autocorrelation (Margossian et al.,
+arXiv 2110.13017). They run until that error is small enough.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_laplace.checks.monte_carlo import Noise, coverage_check, noise_of_chains
+from pymc_laplace.contracts.candidate import Candidate
+from pymc_laplace.contracts.fit import Check
+from pymc_laplace.methods.refined.escapes import unrefuted
+from pymc_laplace.methods.refined.hamiltonian import CONDITION_MOVES
+from pymc_laplace.methods.refined.warmup import Warm, rewarmed
+from pymc_laplace.support.arrays import Array
+
+_BURN_IN = 0.25
+"""Up to this share of an extended run is discarded: about three autocorrelation times, if the run passes."""
+_DIVERGENT_SHARE, _MOST_RETRIES = 1e-3, 2
+"""Divergences mark mass that the chains cannot reach. At this share, even 3 sds out, it moves an sd by 0.5%."""
+_WORTH_REWARMING = 2.0
+"""With less of the run to come than has been, better coordinates would not repay their fit."""
+_AMPLE = 3_000
+"""Chains with fewer effective draws may miss a small region by chance."""
+_RESERVE = 1.3
+"""The chains aim beyond the limit, since their error's estimate is noisy."""
+_EXTENSION, _LEAST_EXTENSION = (0.3, 2), 1 / 5
+"""A run grows by such shares of its length, since its error is noisy. The last would cut that by only a tenth."""
+
+
+class Run:
+    """The chains' states, thinned so that their number stays between `length` and twice that."""
+
+    def __init__(self, warm: Warm, length: int) -> None:
+        self.warm, self._length, self._every = warm, length, 1
+        self._kept: list[tuple[int, Array, Array]] = []
+        self.transitions, self.divergences = 0, 0
+
+    def advance(self, transitions: int) -> None:
+        kernel, state, tuning, done, evaluations = self.warm
+        for index in range(done, done + transitions):
+            moved = kernel.transition(state, tuning)
+            state, evaluations = moved.state, evaluations + moved.evaluations
+            self.divergences += int(moved.is_divergent.sum())
+            if index % self._every == 0:
+                self._keep(index, state.points, state.logp)
+        self.warm = Warm(kernel, state, tuning, done + transitions, evaluations)
+        self.transitions += transitions
+
+    def _keep(self, index: int, points: Array, logp: Array) -> None:
+        self._kept.append((index, points, logp))
+        if len(self._kept) > self._length and self._kept[0][0] < _BURN_IN * index:
+            del self._kept[0]
+        if len(self._kept) >= 2 * self._length:
+            self._every *= 2
+            self._kept = [entry for entry in self._kept if entry[0] % self._every == 0]
+
+    def draws(self) -> Draws:
+        chosen = [self._kept[index] for index in np.linspace(0, len(self._kept) - 1, self._length).round().astype(int)]
+        return Draws(*(np.stack(arrays, axis=1) for arrays in list(zip(*chosen, strict=True))[1:]))
+
+    @property
+    def is_long(self) -> bool:
+        """Whether it has had to be thinned more than once."""
+        return self._every > 2
+
+    @property
+    def divergent_share(self) -> float:
+        return self.divergences / (self.transitions * len(self.warm.state.noise))
+
+
+class Draws(NamedTuple):
+    """By chain, and then by draw."""
+
+    points: Array
+    logp: Array
+
+    @property
+    def flat_points(self) -> Array:
+        return self.points.reshape(-1, self.points.shape[2])
+
+
+class Ended(NamedTuple):
+    run: Run
+    draws: Draws
+    check: Check
+
+
+def checked_run(candidate: Candidate, warm: Warm, length: int, most: float, ambition: float) -> Ended:
+    """It is started again with half the step while it diverges, within `most` evaluations in all.
+
+    `ambition` multiplies the effective draws that are aimed for, though not those that are needed to pass.
+    """
+    for retry in range(_MOST_RETRIES + 1):
+        run = Run(_shortened(warm, 2) if retry else warm, length)
+        run.advance(length // 2)
+        if run.divergent_share <= _DIVERGENT_SHARE / 2 or not _can_retry(run, retry, length, most):
+            run.advance(length - length // 2)
+            ended = _until_precise(candidate, run, most, ambition, caution=2**retry)
+            if run.divergent_share <= _DIVERGENT_SHARE or not _can_retry(run, retry, run.transitions, most):
+                break
+        warm = run.warm
+    return ended
+
+
+def _shortened(warm: Warm, factor: float) -> Warm:
+    return warm._replace(tuning=warm.tuning._replace(step=warm.tuning.step / factor))
+
+
+def _can_retry(run: Run, retry: int, transitions: int, most: float) -> bool:
+    return retry < _MOST_RETRIES and run.warm.evaluations + 2 * transitions * run.warm.tuning.steps < most
+
+
+def _until_precise(candidate: Candidate, run: Run, most: float, ambition: float, caution: float) -> Ended:
+    regions, is_rewarmed = candidate.regions, False
+    while True:
+        draws = run.draws()
+        noise = noise_of_chains(candidate.quantities(draws.flat_points).reshape(*draws.logp.shape, -1))
+        per_transition = run.warm.tuning.steps + CONDITION_MOVES * bool(run.warm.state.conditions.size)
+        affordable = (most - run.warm.evaluations) / per_transition
+        needed = (noise.shortfall - 1) * run.transitions / (1 if is_rewarmed else _WORTH_REWARMING)
+        if (noise.shortfall <= 1 or run.is_long) and not coverage_check(regions, draws.flat_points).passed:
+            regions = unrefuted(regions, run.warm, draws.points, run.transitions)
+        coverage = coverage_check(regions, draws.flat_points)
+        is_hopeless = needed > affordable or run.divergent_share > 2 * _DIVERGENT_SHARE
+        is_hopeless |= run.is_long and not coverage.passed
+        shortfall = max(noise.shortfall * ambition, 0 if coverage.passed else _AMPLE / noise.ess)
+        if shortfall <= 1 or is_hopeless or affordable < _LEAST_EXTENSION * run.transitions:
+            return Ended(run, draws, _verdict(run, noise).beside(coverage))
+        if not is_rewarmed and noise.shortfall > _WORTH_REWARMING:
+            run.warm, is_rewarmed = _shortened(rewarmed(run.warm, draws.points), caution), True
+        extension = np.clip(_RESERVE * shortfall - 1, *_EXTENSION)
+        run.advance(int(min(run.transitions * extension, affordable)))
+
+
+def _verdict(run: Run, noise: Noise) -> Check:
+    share = run.divergent_share
+    divergences = f"{share:.1%} of the chains' transitions diverged" if share > _DIVERGENT_SHARE else ""
+    return Check(ess=noise.ess, failure=divergences).beside(noise.check("the chains"))
