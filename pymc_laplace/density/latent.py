@@ -38,6 +38,14 @@ def find_latent(bound: BoundModel) -> list[Variable]:
     return [variable for variable in bound.space.variables if variable in chooser.latent]
 
 
+def has_many_scales(bound: BoundModel) -> bool:
+    """Whether a long, bounded variable shares its rows with another long one, as local scales do with their effects."""
+    long = [variable for variable in bound.space.variables if variable.size > _LONG]
+    if not any(variable.transform_name in ("log", "interval") for variable in long):
+        return False
+    return max(_Chooser(bound).predictor_counts(long).values()) > 1
+
+
 class _Chooser:
     def __init__(self, bound: BoundModel) -> None:
         self.terms = list(bound.merged_terms.values())

@@ -15,7 +15,7 @@ from pymc_laplace.contracts.fit import Request
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.centring import Centring
 from pymc_laplace.density.density import Density
-from pymc_laplace.density.latent import find_latent, is_multilevel
+from pymc_laplace.density.latent import find_latent, has_many_scales, is_multilevel
 from pymc_laplace.density.outputs import Outputs
 from pymc_laplace.density.space import Variable
 from pymc_laplace.density.split import OuterModel, SplitModel
@@ -26,7 +26,7 @@ from pymc_laplace.ladder.work import work_of_chains, work_of_nodes
 from pymc_laplace.methods.corrected.recentring import Trial, first_trial, recentred
 from pymc_laplace.methods.corrected.reshaping import reshaped
 from pymc_laplace.methods.gaussian.newton import Climb, Ending
-from pymc_laplace.methods.nested.interpolated import interpolated
+from pymc_laplace.methods.nested.interpolated import Interpolated, interpolated
 from pymc_laplace.methods.refined.preconditioning import around_point, curvatures
 from pymc_laplace.options import Options
 from pymc_laplace.support import progress
@@ -36,6 +36,8 @@ from pymc_laplace.support.memory import require_draws
 logger = logging.getLogger("pymc_laplace")
 _MOST_SURVEYED, _DEAR_HESSIAN = 300, 1e7
 """Beyond this many parameters, or this cost times their number, the search for modes takes as long as the chains."""
+_OFF_CENTRE, _SAME = 0.3, 1e-10
+"""A point this far from the start has no symmetry by chance, and a true one holds up to rounding."""
 MOST_LOGP_WORK = 4e7
 """A budget of about 0.04 s, beyond which `lp` and `logq` are by default not computed for their own sake."""
 
@@ -79,13 +81,22 @@ class Problem:
 
     @cached_property
     def is_surveyed(self) -> bool:
-        """A large multilevel model needs its joint modes only if it may be improper or has components."""
-        size = self.density.size
-        is_large = self.is_multilevel and (size > _MOST_SURVEYED or size * self.density.cost > _DEAR_HESSIAN)
-        may_be_skipped = (
-            is_large and self.options.method not in ("gaussian", "corrected") and not self.bound.graphs.improper
-        )
-        return not may_be_skipped or self.density.has_mixture or self.centring.is_plain
+        """A large multilevel model needs its joint modes only if it may be improper, or has copies of a mode."""
+        size, bound = self.density.size, self.bound
+        is_large = size > _MOST_SURVEYED or size * self.density.cost > _DEAR_HESSIAN or self._has_many_scales
+        if not (self.is_multilevel and is_large) or self.options.method in ("gaussian", "corrected"):
+            return True
+        return bool(bound.graphs.improper) or self.density.has_mixture or self.centring.is_plain or self._has_mirror
+
+    @property
+    def _has_mirror(self) -> bool:
+        point = self.start + np.random.default_rng(0).uniform(0, _OFF_CENTRE, len(self.start))
+        own = self.bound.log_likelihood(point)
+        return any(np.isclose(self.bound.log_likelihood(point * signs), own, rtol=_SAME) for signs in self.mirrors)
+
+    @cached_property
+    def _has_many_scales(self) -> bool:
+        return has_many_scales(self.bound)
 
     def watching(self, transport: Transport) -> Quantities:
         return watched(self.outputs, self.bound.space.owner_numbers, transport, self.request.rng)
@@ -145,16 +156,14 @@ class Problem:
         return replace(candidate, coordinates=self.centring, is_rough=True)
 
     @cached_property
-    def interpolated(self) -> Proposal[Approximation] | Refusal:
+    def interpolated(self) -> Proposal[Interpolated] | Refusal:
         found, proposal = self.survey, self.at_mode
         if isinstance(proposal, Refusal) or len(found.gaussians) > 1:
             return Refusal("")
         model = OuterModel(self.bound, self.bound.space.variables)
         if isinstance(fitted := interpolated(found.target, model, found.peak.point, self.request.rng), Refusal):
             return fitted
-        candidate = Candidate[Approximation](
-            found.target, fitted, proposal.candidate.quantities, None, fitted.check, found.regions
-        )
+        candidate = Candidate(found.target, fitted, proposal.candidate.quantities, None, fitted.check, found.regions)
         return Proposal(candidate, self.surveyed("corrected", found.unseen))
 
     @cached_property
@@ -170,6 +179,8 @@ class Problem:
         """Whether the nested method is likely to cost less than this many runs of Markov chains, or was asked for."""
         if self.options.latent or self.options.method == "nested":
             return True
+        if self._has_many_scales:
+            return False
         outside = self.density.size - sum(variable.size for variable in self._latent)
         affordable = factor * work_of_chains(self.density)
         if work_of_nodes(outside, self.density.cost) > affordable:  # even splitting the model takes time

@@ -13,7 +13,7 @@ from pymc_laplace.density.centring import Centring
 from pymc_laplace.errors import LaplaceError
 from pymc_laplace.ladder import diagnosis
 from pymc_laplace.ladder.nested import hyperparameter_tails
-from pymc_laplace.ladder.problem import Origin, Problem, Proposal
+from pymc_laplace.ladder.problem import Origin, Problem, Proposal, changed
 from pymc_laplace.ladder.work import work_of_nodes
 from pymc_laplace.methods.corrected.recentring import looks_exact
 from pymc_laplace.methods.corrected.reshaping import NOTHING_TO_RESHAPE
@@ -26,6 +26,8 @@ from pymc_laplace.methods.refined.chains import refined_draws
 
 _FEW_PARAMETERS, _CHEAP = 25, 3e4
 """With so few, adaptive importance sampling almost always passes; at this cost, sooner than anything else."""
+_TINY, _MODERATE = 10, 2e5
+"""With so few, adaptation takes about as many evaluations as the chains, and so goes first up to this cost."""
 _EVALUATIONS_FOR_CHECKS = 4_000
 """What the rungs that draw from a Gaussian spend at least, counting a gradient as three."""
 _SOON_LEARNT = 300
@@ -124,7 +126,7 @@ def _nested_with_right_shapes(problem: Problem) -> Proposal[Transport] | Refusal
         return proposal
     tails = hyperparameter_tails(found.model, found.nested.transport, problem.request.rng)
     candidate = replace(proposal.candidate, regions=[*proposal.candidate.regions, tails])
-    return replace(proposal, candidate=replace(candidate, approximation=candidate.approximation.defensive()))
+    return _defensive(replace(proposal, candidate=candidate))
 
 
 def _best_nested(problem: Problem) -> Proposal[Transport] | Refusal:
@@ -133,8 +135,12 @@ def _best_nested(problem: Problem) -> Proposal[Transport] | Refusal:
     if _centring_suffices(problem):
         return replace(proposal, candidate=replace(proposal.candidate, coordinates=problem.centring, is_rough=True))
     best = problem.nested_reshaped if isinstance(problem.nested_reshaped, Proposal) else proposal
-    transport, coordinates = best.candidate.approximation.defensive(), Centring.of(problem.bound, is_plain=True)
-    return replace(best, candidate=replace(best.candidate, approximation=transport, coordinates=coordinates))
+    coordinates = Centring.of(problem.bound, is_plain=True)
+    return _defensive(replace(best, candidate=replace(best.candidate, coordinates=coordinates)))
+
+
+def _defensive(proposal: Proposal[Any] | Refusal) -> Proposal[Any] | Refusal:
+    return changed(proposal, lambda candidate: candidate.approximation.defensive())
 
 
 def _after_survey(rung: Rung) -> Rung:
@@ -164,7 +170,8 @@ def _is_nested_last(problem: Problem) -> bool:
 
 def _is_adaptive_first(problem: Problem) -> bool:
     """Chains take fewer evaluations than adaptation does, but more calls, and they do not cross between modes."""
-    return problem.density.cost < _CHEAP or len(problem.survey.gaussians) > 1
+    is_tiny = problem.density.size <= _TINY and problem.density.cost < _MODERATE
+    return is_tiny or problem.density.cost < _CHEAP or len(problem.survey.gaussians) > 1
 
 
 def _is_dear(problem: Problem) -> bool:
@@ -192,14 +199,17 @@ NESTED = [
 ]
 NESTED_REFINED = Rung("Markov chains from the nested approximation", _best_nested, refined_draws, "refined")
 
-INTERPOLATED = Rung("the interpolated density", lambda problem: problem.interpolated, spot_checked_draws)
+INTERPOLATED = [
+    Rung("the interpolated density", lambda problem: problem.interpolated, spot_checked_draws),
+    Rung("the weighted interpolated density", lambda problem: _defensive(problem.interpolated), resampled_draws),
+]
 
 LADDER = [
     *_only(_is_nested_first, *NESTED, NESTED_REFINED),
     *_only(
         lambda problem: problem.is_surveyed,
         EXACT,
-        *_only(_is_dear, INTERPOLATED),
+        *_only(_is_dear, *INTERPOLATED),
         RECENTRED,
         RESHAPED,
         *_only(lambda problem: _is_adaptive_first(problem) and problem.density.size <= _FEW_PARAMETERS, ADAPTIVE),

@@ -17,15 +17,17 @@ def _root():
     return pm.LKJCholeskyCov("root", n=3, eta=2, sd_dist=pm.HalfNormal.dist(shape=3))[0]
 
 
+def _three_levels():
+    return pm.Normal("x", pm.Normal("m", 0, pm.HalfNormal("a"), shape=2)[[0, 1] * 3], pm.HalfNormal("b"))
+
+
 def _process():
     gaps = np.subtract.outer(*[np.arange(6.0)] * 2)
     return pt.linalg.cholesky(pt.exp(-(gaps**2) / pm.LogNormal("length")) + 0.1 * np.eye(6)) @ pm.Normal("z", shape=6)
 
 
 EFFECTS = {
-    "three levels": lambda: pm.Normal(
-        "x", pm.Normal("m", 0, pm.HalfNormal("a"), shape=2)[[0, 1] * 3], pm.HalfNormal("b")
-    ),
+    "three levels": _three_levels,
     "Student's t": lambda: pm.StudentT("x", nu=4, mu=pm.Normal("m"), sigma=pm.HalfNormal("a"), shape=6),
     "lasso": lambda: pm.Laplace("x", 0, pm.HalfNormal("a"), shape=6),
     "horseshoe": lambda: pm.Normal("z", shape=6) * pm.HalfCauchy("local", 1, shape=6) * pm.HalfCauchy("a", 1),

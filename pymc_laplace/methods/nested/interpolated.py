@@ -46,17 +46,24 @@ class _Whole:
 class Interpolated(Approximation):
     """`check` covers the resampling of the interpolant, and not its fit to the target."""
 
-    def __init__(self, hyper: Hyperparameters, chart: Chart) -> None:
+    def __init__(self, hyper: Hyperparameters, chart: Chart, is_defensive: bool = False) -> None:
         self._hyper, self._chart, self.size = hyper, chart, hyper.surrogate.size
         self.logq_se, self.check = hyper.log_normalizer.se, Check(failure=hyper.failure)
+        self._draw, self._logq = (
+            (hyper.draw_defensively, hyper.defensive_logq) if is_defensive else (hyper.draw, hyper.logq)
+        )
+
+    def defensive(self) -> Interpolated:
+        """With heavy tails, for a proposal."""
+        return Interpolated(self._hyper, self._chart, is_defensive=True)
 
     def sample(self, count: int, rng: np.random.Generator) -> Sample:
-        drawn = self._hyper.draw(count, rng)
-        return Sample(self._chart.to_model(drawn), self._hyper.logq(drawn) - self._chart.log_jacobian(drawn))
+        drawn = self._draw(count, rng)
+        return Sample(self._chart.to_model(drawn), self._logq(drawn) - self._chart.log_jacobian(drawn))
 
     def logq(self, points: Array) -> Array:
         charted = self._chart.from_model(points)
-        return self._hyper.logq(charted) - self._chart.log_jacobian(charted)
+        return self._logq(charted) - self._chart.log_jacobian(charted)
 
 
 def interpolated(target: Integrand, model: Outer, mode: Array, rng: np.random.Generator) -> Interpolated | Refusal:

@@ -64,6 +64,15 @@ class Hyperparameters:
     def logq(self, hyper: Array) -> Array:
         return self.surrogate.logp(hyper) - self.log_normalizer.value
 
+    def draw_defensively(self, count: int, rng: np.random.Generator) -> Array:
+        """Some come from the wide distribution."""
+        is_wide, drawn = rng.random(count) < _WIDE_SHARE, self.draw(count, rng)
+        drawn[is_wide] = self.wide.sample(int(is_wide.sum()), rng).points
+        return drawn
+
+    def defensive_logq(self, hyper: Array) -> Array:
+        return np.logaddexp(np.log1p(-_WIDE_SHARE) + self.logq(hyper), np.log(_WIDE_SHARE) + self.wide.logq(hyper))
+
     def fresh_nodes(self, count: int, rng: np.random.Generator) -> list[HyperNode]:
         """At draws that the interpolation has not seen. They are kept, since each costs a factorisation."""
         if (missing := count - len(self._fresh)) > 0:
@@ -143,18 +152,13 @@ class _AtNodes(Joint):
 
 
 class _Defensive(Joint):
-    """Some of its hyperparameters come from their wide distribution."""
-
     hyper: Hyperparameters
 
     def conditions(self, count: int, rng: np.random.Generator) -> Array:
-        is_wide, drawn = rng.random(count) < _WIDE_SHARE, self.hyper.draw(count, rng)
-        drawn[is_wide] = self.hyper.wide.sample(int(is_wide.sum()), rng).points
-        return drawn
+        return self.hyper.draw_defensively(count, rng)
 
     def condition_logq(self, conditions: Array) -> Array:
-        own, wide = self.hyper.logq(conditions), self.hyper.wide.logq(conditions)
-        return np.logaddexp(np.log1p(-_WIDE_SHARE) + own, np.log(_WIDE_SHARE) + wide)
+        return self.hyper.defensive_logq(conditions)
 
 
 class Separated(Transport):

@@ -26,6 +26,8 @@ MOST_STEPS = 256
 """A budget for one trajectory. A target that needs more is better left to NUTS."""
 _JITTER, _STEP_JITTER = (0.6, 1.4), (0.8, 1.2)
 """Trajectories and their steps vary in length by so much, so that none resonates with the target."""
+_CAREFUL_SHARE, _CAREFUL_STEP = 0.2, 0.35
+"""Some trajectories take steps so much shorter, which frees a chain from a stiff place that it has strayed to."""
 _DIVERGENT, _STABLE = 1_000.0, 10.0
 """The error in energy that Stan calls a divergence; and the momentum and noise below which a trajectory is sound."""
 _EXPLODED = 1e12
@@ -66,7 +68,7 @@ class State(NamedTuple):
 
 
 class Transition(NamedTuple):
-    """`acceptance` is each chain's chance of moving, and NaN where its trajectory left the support."""
+    """`acceptance` is each chain's chance of moving, and NaN where it left the support or took short steps."""
 
     state: State
     acceptance: Array
@@ -124,10 +126,11 @@ class Kernel:
         rng, count = self.rng, len(start.noise)
         steps = max(1, round(tuning.steps * rng.uniform(*_JITTER)))
         angles = min(tuning.step, tuning.duration / tuning.steps) * rng.uniform(*_STEP_JITTER, count)
-        end, error = self.flight(start, angles, steps, power)
+        is_careful = rng.random(count) < _CAREFUL_SHARE
+        end, error = self.flight(start, np.where(is_careful, _CAREFUL_STEP * angles, angles), steps, power)
         acceptance = np.exp(-np.maximum(error, 0))
         state = chosen(rng.random(count) < acceptance, end, start)
-        return Transition(state, acceptance, error > _DIVERGENT, steps)
+        return Transition(state, np.where(is_careful, np.nan, acceptance), error > _DIVERGENT, steps)
 
     def flight(self, start: State, angles: Array, steps: int, power: float = 1.0) -> tuple[State, Array]:
         """Where each chain's steps end, and its error in energy. That is NaN if it left the support while sound."""

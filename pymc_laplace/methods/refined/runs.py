@@ -23,6 +23,8 @@ _DIVERGENT_SHARE, _MOST_RETRIES = 1e-3, 2
 """Divergences mark mass that the chains cannot reach. At this share, even 3 sds out, it moves an sd by 0.5%."""
 _WORTH_REWARMING = 2.0
 """With less of the run to come than has been, better coordinates would not repay their fit."""
+_EARLY_DOUBT = 2.5
+"""In a short run, one long excursion can understate the effective draws by this factor."""
 _AMPLE = 3_000
 """Chains with fewer effective draws may miss a small region by chance."""
 _RESERVE = 1.3
@@ -121,7 +123,7 @@ def _until_precise(candidate: Candidate, run: Run, most: float, ambition: float,
         noise = noise_of_chains(candidate.quantities(draws.flat_points).reshape(*draws.logp.shape, -1))
         per_transition = run.warm.tuning.steps + CONDITION_MOVES * bool(run.warm.state.conditions.size)
         affordable = (most - run.warm.evaluations) / per_transition
-        needed = (noise.shortfall - 1) * run.transitions / (1 if is_rewarmed else _WORTH_REWARMING)
+        needed = (noise.shortfall - 1) * run.transitions / (1 if run.is_long else _EARLY_DOUBT)
         if (noise.shortfall <= 1 or run.is_long) and not coverage_check(regions, draws.flat_points).passed:
             regions = unrefuted(regions, run.warm, draws.points, run.transitions)
         coverage = coverage_check(regions, draws.flat_points)

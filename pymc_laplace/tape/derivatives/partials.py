@@ -30,6 +30,19 @@ _COMMON: dict[Primitive, tuple[Callable[[Node, Node], Node], Callable[[Node, Nod
     prim.SQR: (lambda x, y: multiply(2, x), lambda x, y: constant(2.0)),
     prim.RECIPROCAL: (lambda x, y: multiply(-1, y, y), lambda x, y: multiply(2, y, y, y)),
     prim.SOFTPLUS: (lambda x, y: apply(ps.sigmoid, x), lambda x, y: partial(apply(ps.sigmoid, x), 0)),
+    prim.SIGMOID: (
+        lambda x, y: multiply(y, subtract(1, y)),
+        lambda x, y: multiply(y, subtract(1, y), subtract(subtract(1, y), y)),
+    ),
+    prim.SQRT: (
+        lambda x, y: multiply(0.5, apply(ps.reciprocal, y)),
+        lambda x, y: multiply(-0.25, apply(ps.reciprocal, y), apply(ps.reciprocal, x)),
+    ),
+    prim.LOG1P: (
+        lambda x, y: apply(ps.reciprocal, add(1, x)),
+        lambda x, y: negate(apply(ps.sqr, apply(ps.reciprocal, add(1, x)))),
+    ),
+    prim.GAMMALN: (lambda x, y: apply(ps.psi, x), lambda x, y: apply(ps.tri_gamma, x)),
 }
 """Both derivatives of y(x), for the functions in nearly every model. Asking PyTensor takes 5% of a small fit."""
 
