@@ -51,6 +51,12 @@ class Regions(NamedTuple):
     contain: Callable[[Array], Array]
     masses: Array
     examples: Array | None = None
+    log_total: float = np.inf
+    """The mass that they are shares of, if it was measured."""
+
+    def against(self, log_normalizer: float) -> Regions:
+        """Where draws have found more mass than that, every share is smaller."""
+        return self._replace(masses=self.masses * np.exp(min(0, self.log_total - log_normalizer)))
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from scipy import special
 
 from pymc_laplace.checks.suspects import rank
 from pymc_laplace.contracts.candidate import Regions
@@ -19,7 +20,7 @@ from pymc_laplace.methods.gaussian.newton import TRIAL_STEPS, Climb, Ending, cli
 from pymc_laplace.methods.modes.label_switching import Ordering, find_ordering
 from pymc_laplace.methods.modes.mirrors import without_mirror_images
 from pymc_laplace.methods.modes.ridges import Ridge, heavy_ridges, tail_regions
-from pymc_laplace.methods.modes.search import Mode, Search, describe, mode_regions, relevant, weighed_shares
+from pymc_laplace.methods.modes.search import Mode, Search, describe, mode_regions, relevant, weighed_log_masses
 from pymc_laplace.support import progress
 from pymc_laplace.support.arrays import Array
 
@@ -46,6 +47,8 @@ class Survey:
     copies: int = 1
     ridges: Sequence[Ridge] = ()
     is_complete: bool = True
+    log_total: float = np.inf
+    """The mass that `shares` are of, if it was measured."""
 
     @property
     def unseen(self) -> str:
@@ -62,7 +65,7 @@ class Survey:
 
     @property
     def modes(self) -> Regions:
-        return mode_regions(self.gaussians, self.shares)
+        return mode_regions(self.gaussians, self.shares)._replace(log_total=self.log_total)
 
     @property
     def regions(self) -> list[Regions]:
@@ -122,11 +125,13 @@ def _with_other_modes(
 
     gaussians = [Gaussian(_wrapped(periodic, peak.point, g.mean[None])[0], g.factor) for _, g in found]
     target = Restricted(target, is_inside) if ordering.keys or len(periodic) else target
+    log_total = np.inf
     if len(found) > 1 and density.size <= _MOST_WEIGHED and not all(mode.peak.is_maximum for mode in found):
-        shares = weighed_shares(target, gaussians, rng)
+        log_masses = weighed_log_masses(target, gaussians, rng)
+        shares, log_total = special.softmax(log_masses), float(special.logsumexp(log_masses))
     progress.stage("Following the ridges")
     ridges = heavy_ridges(target, Mode(peak, gaussians[0]), suspects)
-    return Survey(target, peak, gaussians, shares, ordering.copies, ridges, is_complete)
+    return Survey(target, peak, gaussians, shares, ordering.copies, ridges, is_complete, log_total)
 
 
 def _is_above_rounding(rounding: Rounding, mode: Mode, points: Array, logp: Array) -> Array:

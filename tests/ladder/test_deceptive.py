@@ -104,3 +104,21 @@ def test_data_simulated_with_the_fits_own_seed_are_not_its_noise():
         pm.Normal("x")
         draws = draws_of(fit(random_seed=7), "x")
     assert not np.isin(draws.round(9), np.random.default_rng(7).normal(size=20_000).round(9)).any()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_step_at_an_unknown_time(seed):
+    times = np.arange(60)
+    y = np.random.default_rng(0).normal(np.where(times < 21, 1.5, 0))
+    with pm.Model():
+        change = pm.Uniform("change", 0, 59)
+        pm.Normal("y", pt.switch(times < change, pm.Normal("before", 0, 3), 0), observed=y)
+        result = fit(random_seed=seed)
+
+    def log_density(change, before):
+        rows = stats.norm.logpdf(y, before[..., None] * (times < change[..., None])).sum(axis=-1)
+        return rows + stats.norm.logpdf(before, 0, 3) - np.log(59)
+
+    grid = Grid(log_density, midpoints(0, 59, 236), midpoints(-1, 4, 100))
+    assert_moments(draws_of(result, "before"), *grid.moments(grid.mesh[1]))
+    assert_evidence(result, grid.log_evidence)

@@ -97,7 +97,8 @@ def fit_of(candidate: Candidate, sample: Weighted, request: Request) -> Fit | Re
     check = resampled_check(candidate.quantities(sample.points), weights, request.count)
     if not weights.ess:
         return Refusal(check.failure)
-    check = check.beside(coverage_check(candidate.regions, sample.points, weights.values))
+    regions = [each.against(weights.log_mean.value) for each in candidate.regions]
+    check = check.beside(coverage_check(regions, sample.points, weights.values))
     chosen = resample(weights.values, request.count, request.rng)
     stats = {"lp": sample.logp[chosen]}
     estimate = Estimate(weights.log_mean.value, float(np.hypot(weights.log_mean.se, candidate.approximation.logq_se)))

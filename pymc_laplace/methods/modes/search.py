@@ -56,8 +56,8 @@ _POLISHING_STEPS, _SKETCH_STEPS, _SKETCH_TOLERANCE = 40, 10, 1e-3
 """Budgets for Newton searches that start near their end. On the sketch, 0.03 sd is well within `SAME_MODE`."""
 _SCAN_DIGITS, _ORDER_DIGITS = 3, 5
 """Relative masses are rounded, so that the search's tolerance does not decide between twins."""
-_WEIGHING_DRAWS = 300
-"""In a few dimensions they give a mass to well within the factor of three that draws are held to."""
+_WEIGHING_DRAWS, _WEIGHING_PARTS = 500, 5
+"""The median of the parts' means is not inflated by one huge weight, which would then fail sound draws."""
 _MOST_LISTED = 4
 """Shares that fit into a short note."""
 
@@ -242,13 +242,14 @@ def relevant(modes: list[Mode]) -> tuple[list[Mode], Array]:
     return [modes[index] for index in order[keep]], shares[keep] / shares[keep].sum()
 
 
-def weighed_shares(target: Target, gaussians: list[Gaussian], rng: np.random.Generator) -> Array:
+def weighed_log_masses(target: Target, gaussians: list[Gaussian], rng: np.random.Generator) -> Array:
     """By importance sampling within each mode's own region, for modes whose widths say little of their mass."""
     contain, log_masses = mode_regions(gaussians, np.ones(len(gaussians))).contain, []
     for index, gaussian in enumerate(gaussians):
         points, logq = gaussian.sample(_WEIGHING_DRAWS, rng)
-        log_masses.append(special.logsumexp(np.where(contain(points)[:, index], target.logp(points) - logq, -np.inf)))
-    return special.softmax(np.nan_to_num(log_masses))
+        ratios = np.where(contain(points)[:, index], target.logp(points) - logq, -np.inf).reshape(_WEIGHING_PARTS, -1)
+        log_masses.append(np.median(special.logsumexp(ratios, axis=1)))
+    return np.nan_to_num(log_masses) - np.log(_WEIGHING_DRAWS / _WEIGHING_PARTS)
 
 
 def describe(shares: Array) -> str:
