@@ -145,26 +145,33 @@ class Problem:
 
     @cached_property
     def rough_start(self) -> Candidate[Transport]:
-        """Markov chains need no more than a place to start."""
-        if self.is_surveyed and isinstance(self.at_mode, Proposal):
-            # Around a multilevel model's joint mode, a ridge is a funnel, and Laplace's formula misjudges its mass.
-            regions = [self.survey.modes] if self.is_multilevel else self.survey.regions
-            candidate = replace(self.at_mode.candidate, regions=regions)
-        else:
-            transport = around_point(self.start, curvatures(self.density.logp_grad, self.start, self.request.rng))
+        """Markov chains need no more than a place to start. A funnel's tip is a bad one, unless it picks a mode."""
+        at_mode = self.at_mode if self.is_surveyed else None
+        if not isinstance(at_mode, Proposal):
+            transport = self._around_start()
             candidate = Candidate[Transport](self.density, transport, self.watching(transport))
+        elif self.is_multilevel:
+            # Around a multilevel model's joint mode, a ridge is a funnel, and Laplace's formula misjudges its mass.
+            candidate, found = replace(at_mode.candidate, regions=[self.survey.modes]), self.survey
+            if not (self.centring.is_plain or len(found.shares) * found.copies > 1 or self._has_mirror):
+                candidate = replace(candidate, approximation=self._around_start())
+        else:
+            candidate = at_mode.candidate
         return replace(candidate, coordinates=self.centring, is_rough=True)
+
+    def _around_start(self) -> Transport:
+        return around_point(self.start, curvatures(self.density.logp_grad, self.start, self.request.rng))
 
     @cached_property
     def interpolated(self) -> Proposal[Interpolated] | Refusal:
         found, proposal = self.survey, self.at_mode
-        if isinstance(proposal, Refusal) or len(found.gaussians) > 1:
+        if isinstance(proposal, Refusal) or len(found.gaussians) > 1 or found.unseen:
             return Refusal("")
         model = OuterModel(self.bound, self.bound.space.variables)
         if isinstance(fitted := interpolated(found.target, model, found.peak.point, self.request.rng), Refusal):
             return fitted
         candidate = Candidate(found.target, fitted, proposal.candidate.quantities, None, fitted.check, found.regions)
-        return Proposal(candidate, self.surveyed("corrected", found.unseen))
+        return Proposal(candidate, self.surveyed("corrected", ""))
 
     @cached_property
     def _latent(self) -> list[Variable]:

@@ -24,6 +24,8 @@ _WORTH_MAPPING = 1.15
 """A direction whose sd is within this factor of 1 is left as it is."""
 _WIDEST_SETTLED, _WIDEST_UNSETTLED = 1.1, 30.0
 """The sds that a coordinate may keep: just above their noise; and as far out as the rotation stays accurate."""
+_MOST_WIDENING = 1.7
+"""Widening a coordinate by more shortens every chain's step, for what may be one stray chain."""
 _MOST_CHANGE = 1e4
 """One fit changes a scale by at most this factor, since chains that have hardly moved say little."""
 _DISPERSION, _LARGEST_CURVATURE = 10.0, 1e200
@@ -125,8 +127,8 @@ def fitted(base: Transport, noise: Array, slopes: Array, detail: Detail) -> Resc
     scale = np.where((scale > 0) & (scale < np.inf), scale, 1)
     stretch = None if detail is Detail.SCALES else _stretch(noise / scale, slopes * scale)
     sds = (stretch.apply(noise / scale, -1) if stretch else noise / scale).std(axis=0)
-    widest = _WIDEST_SETTLED if detail is Detail.SHAPES else _WIDEST_UNSETTLED
-    return Rescaled(base, shift, scale, stretch, np.fmax(sds / widest, 1))
+    widths = np.clip(sds / _WIDEST_SETTLED, 1, _MOST_WIDENING) if detail is Detail.SHAPES else 1
+    return Rescaled(base, shift, scale, stretch, np.fmax(sds / _WIDEST_UNSETTLED, widths))
 
 
 def _stretch(noise: Array, slopes: Array) -> Stretch:

@@ -25,6 +25,8 @@ _WORTH_REWARMING = 2.0
 """With less of the run to come than has been, better coordinates would not repay their fit."""
 _EARLY_DOUBT = 2.5
 """In a short run, one long excursion can understate the effective draws by this factor."""
+_BY_CHANCE = 1.2
+"""Halfway through a first run, that share is about two divergences, which chance alone may give."""
 _AMPLE = 3_000
 """Chains with fewer effective draws may miss a small region by chance."""
 _RESERVE = 1.3
@@ -99,7 +101,7 @@ def checked_run(candidate: Candidate, warm: Warm, length: int, most: float, ambi
     for retry in range(_MOST_RETRIES + 1):
         run = Run(_shortened(warm, 2) if retry else warm, length)
         run.advance(length // 2)
-        if run.divergent_share <= _DIVERGENT_SHARE / 2 or not _can_retry(run, retry, length, most):
+        if run.divergent_share <= _BY_CHANCE * _DIVERGENT_SHARE or not _can_retry(run, retry, length, most):
             run.advance(length - length // 2)
             ended = _until_precise(candidate, run, most, ambition, caution=2**retry)
             if run.divergent_share <= _DIVERGENT_SHARE or not _can_retry(run, retry, run.transitions, most):
