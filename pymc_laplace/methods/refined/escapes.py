@@ -16,24 +16,13 @@ from pymc_laplace.support.arrays import Array
 
 _EXPECTED_VISITS = 8
 """Chance would leave under a third of so many one time in seventy."""
-_LEAST_SHARE = 0.1
-"""Chains that find less of a region's estimated mass may have reached only its edge."""
 _CHAINS_EACH, _MOST_CHAINS, _MOST_TRANSITIONS = 4, 128, 20
 """Every one of a region's chains must come back. The others are budgets."""
 
 
 def unrefuted(known: Sequence[Regions], warm: Warm, draws: Array, transitions: int) -> list[Regions]:
-    """With no mass for those that are shown to lack it. `draws` are by chain, over so many `transitions`."""
-    flat = draws.reshape(-1, draws.shape[2])
-    return [_unrefuted(_unmeasured(regions, draws), warm, flat, transitions * len(draws)) for regions in known]
-
-
-def _unmeasured(regions: Regions, draws: Array) -> Regions:
-    """Chains measure a region's mass themselves if many of them go in and out."""
-    shares = np.array([regions.contain(chain).mean(axis=0) for chain in draws])
-    is_crossed = ((shares > 0) & (shares < 1)).sum(axis=0) >= _EXPECTED_VISITS
-    is_measured = is_crossed & (shares.mean(axis=0) > _LEAST_SHARE * regions.masses)
-    return regions._replace(masses=np.where(is_measured, 0, regions.masses))
+    """With no mass for those that are shown to lack it. `draws` come from so many `transitions` of all chains."""
+    return [_unrefuted(regions, warm, draws, transitions) for regions in known]
 
 
 def _unrefuted(regions: Regions, warm: Warm, draws: Array, transitions: int) -> Regions:

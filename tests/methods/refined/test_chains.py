@@ -60,3 +60,11 @@ def test_bends_straighten_a_log_gamma_and_leave_a_gaussian_alone():
     np.testing.assert_allclose(transport.move(noise).points, draws, atol=1e-9)
     np.testing.assert_array_equal(noise[:, 1], draws[:, 1])
     assert (noise.std(axis=0) * pulled.std(axis=0))[0] < 1.1 < 1.3 < draws[:, 0].std() * slopes[:, 0].std()
+
+
+def test_chains_that_reach_only_the_edge_of_a_tail_are_refused():
+    """Every chain goes in and out of the region, but finds a sixth of what is known to be there."""
+    with pm.Model() as model:
+        pm.Normal("x")
+    regions = Regions("long tails", lambda points: points < -2.45, np.array([0.04]))
+    assert isinstance(refine(model, gaussian([0], [[1]]), [regions]), Refusal)
