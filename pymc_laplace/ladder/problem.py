@@ -88,7 +88,7 @@ class Problem:
             return True
         return bool(bound.graphs.improper) or self.density.has_mixture or self.centring.is_plain or self._has_mirror
 
-    @property
+    @cached_property
     def _has_mirror(self) -> bool:
         point = self.start + np.random.default_rng(0).uniform(0, _OFF_CENTRE, len(self.start))
         own = self.bound.log_likelihood(point)

@@ -191,10 +191,8 @@ class Interpolated(Latent):
         nodes = nodes[: max(near, 2 * surrogate.size + 2)]
         super().__init__(nodes, _distinct(nodes), is_skewed(nodes))
         self._weights, coefficients = surrogate.interpolator(nodes, np.hstack(self._tables))
-        self._surrogate, self._tables = (
-            surrogate,
-            [*map(np.ascontiguousarray, np.hsplit(coefficients, len(self._tables)))],
-        )
+        self._surrogate = surrogate
+        self._tables = [*map(np.ascontiguousarray, np.hsplit(coefficients, len(self._tables)))]
 
     def _place(self, hyper: Array) -> tuple[Array, Array]:
         return self._weights(hyper), self._surrogate.nearest(self._anchors, hyper)

@@ -126,9 +126,10 @@ def _until_precise(candidate: Candidate, run: Run, most: float, ambition: float,
         per_transition = run.warm.tuning.steps + CONDITION_MOVES * bool(run.warm.state.conditions.size)
         affordable = (most - run.warm.evaluations) / per_transition
         needed = (noise.shortfall - 1) * run.transitions / (1 if run.is_long else _EARLY_DOUBT)
-        if (noise.shortfall <= 1 or run.is_long) and not coverage_check(regions, draws.flat_points).passed:
-            regions = unrefuted(regions, run.warm, draws.flat_points, run.transitions * len(draws.logp))
         coverage = coverage_check(regions, draws.flat_points)
+        if (noise.shortfall <= 1 or run.is_long) and not coverage.passed:
+            regions = unrefuted(regions, run.warm, draws.flat_points, run.transitions * len(draws.logp))
+            coverage = coverage_check(regions, draws.flat_points)
         is_hopeless = needed > affordable or run.divergent_share > 2 * _DIVERGENT_SHARE
         is_hopeless |= run.is_long and not coverage.passed
         shortfall = max(noise.shortfall * ambition, 0 if coverage.passed else _AMPLE / noise.ess)

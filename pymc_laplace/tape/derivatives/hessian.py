@@ -88,17 +88,15 @@ def _product(left: Block, right: Block, weight: Node, shape: Shape, share: float
         return operation(prim.GRAM, args, gram.rows.shape, data=(gram, share), key=gram)
 
     row_weights, scalar = _factored(reshape(weight, (1, *weight.shape)))
-    is_foldable = row_weights.is_constant and len(gram.rows)
-    (data, gain), (other_data, other_gain) = (
-        _factored(b.values) if is_foldable else (weight, weight) for b in (left, right)
-    )
-    if not (is_foldable and data.is_constant and other_data.is_constant):
-        return Entries(gram.rows, gram.cols, entries(left.values, right.values, weight))
-    count = len(gram.rows) // (left.width * right.width)
-    # With a Gaussian likelihood, the product over the data folds.
-    folded = reshape(entries(data, other_data, reshape(row_weights, weight.shape)), (count, left.width, right.width))
-    gains = multiply(scalar, reshape(gain, (gain.size, 1)), other_gain)
-    return Entries(gram.rows, gram.cols, reshape(multiply(folded, gains), gram.rows.shape))
+    if row_weights.is_constant and len(gram.rows):
+        (data, gain), (other_data, other_gain) = _factored(left.values), _factored(right.values)
+        if data.is_constant and other_data.is_constant:  # as with a Gaussian likelihood, the product over them folds
+            count = len(gram.rows) // (left.width * right.width)
+            products = entries(data, other_data, reshape(row_weights, weight.shape))
+            folded = reshape(products, (count, left.width, right.width))
+            gains = multiply(scalar, reshape(gain, (gain.size, 1)), other_gain)
+            return Entries(gram.rows, gram.cols, reshape(multiply(folded, gains), gram.rows.shape))
+    return Entries(gram.rows, gram.cols, entries(left.values, right.values, weight))
 
 
 def _factored(values: Node) -> tuple[Node, Node]:
