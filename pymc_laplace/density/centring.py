@@ -24,15 +24,18 @@ from pymc_laplace.density.hessian import sum_of
 from pymc_laplace.density.space import Space, Variable, flatten
 from pymc_laplace.support.arrays import TINY, Array, blocks
 from pymc_laplace.tape import (
+    LANES,
     InexpressibleError,
+    LaneProgram,
     Node,
     NoDerivativeError,
+    Plan,
     Program,
-    SingleProgram,
     add,
     apply,
     broadcast,
     constant,
+    cost_of_plan,
     for_gradient,
     gradient,
     multiply,
@@ -43,8 +46,8 @@ from pymc_laplace.tape import (
     substituted,
 )
 
-_LONG = 100
-"""Single precision gains nothing on shorter arrays."""
+_MOST_IN_LANES = 2e6
+"""A budget: the plan for a gradient of this cost takes about half a second and 100 MB."""
 _DIFFERENCE = 1e-3
 """In conditional sds: a step over which the gradient is linear, and far above its rounding."""
 _NEGLIGIBLE = 1e-6
@@ -86,15 +89,19 @@ class _Programs:
         terms = substituted([for_gradient(term) for term in bound.density.split_terms], known)
         self.slopes = gradient(sum_of([*terms, self.log_volume]), space.nodes)
         self.forces = Program(self.inputs, self.slopes)
-        if bound.density.is_absorbing:
-            self.forces.absorb()
 
     @cached_property
-    def quicker(self) -> list[Program]:
-        """First with every long array in single precision, then with only those longer than any variable."""
-        lengths = dict.fromkeys([_LONG, max(_LONG, *(node.size + 1 for node in self.space.nodes))])
-        programs = (SingleProgram(self.inputs, self.slopes, length, self.forces.is_absorbing) for length in lengths)
-        return [program for program in programs if program.gains]
+    def plan(self) -> Plan | None:
+        """For running the forces in lanes, where that is quicker."""
+        if self.forces.cost > _MOST_IN_LANES:
+            return None
+        plan = Plan(self.inputs, self.slopes)
+        return plan if cost_of_plan(plan) < self.forces.cost + self.forces.overhead / (2 * LANES) else None
+
+    @cached_property
+    def lanes(self) -> list[LaneProgram]:
+        """In double precision, and in single."""
+        return [LaneProgram(self.plan, dtype) for dtype in (np.float64, np.float32)] if self.plan else []
 
 
 def _moments(effect: _Effect, weight: Node, pull: Node) -> tuple[Node, Node]:
@@ -125,11 +132,11 @@ class Centring:
 
     @property
     def cost(self) -> float:
-        return self._programs.forces.cost
+        return cost_of_plan(plan) if (plan := self._programs.plan) else self._programs.forces.cost
 
     @property
     def overhead(self) -> float:
-        return self._programs.forces.overhead
+        return 0 if self._programs.plan else self._programs.forces.overhead
 
     @cached_property
     def _settings(self) -> list[Array]:
@@ -171,10 +178,15 @@ class Centring:
         return (point, 0.0) if self.is_plain else (pt.concatenate([value.ravel() for value in values]), log_volume)
 
     def forces(self, points: Array) -> Array:
-        return self._run(self._programs.forces, points)
+        lanes = self._programs.lanes
+        return lanes[0](points, self._flat_settings) if lanes else self._run(self._programs.forces.safely, points)
 
     def quicker_forces(self) -> list[Callable[[Array], Array]]:
-        return [partial(self._run, program) for program in self._programs.quicker]
+        return [partial(program, shared=self._flat_settings) for program in self._programs.lanes[1:]]
+
+    @cached_property
+    def _flat_settings(self) -> Array:
+        return np.append(self.weights, self.pulls)
 
     @cached_property
     def _own(self) -> Array:
@@ -193,7 +205,7 @@ class Centring:
         if not len(self.weights):
             return self
         points = self.from_model(values)
-        slopes = self._run(self._programs.forces.safely, points)[:, self._own]
+        slopes = self.forces(points)[:, self._own]
         signs = rng.choice([-1.0, 1.0], slopes.shape)
         points[:, self._own] += _DIFFERENCE * signs
         bends = np.nan_to_num((slopes - self.forces(points)[:, self._own]) * signs / _DIFFERENCE)

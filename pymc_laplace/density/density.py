@@ -63,11 +63,6 @@ class Density:
             self.highest, self._highest_logp = points[logp.argmax()].copy(), logp.max()
         return logp, slopes
 
-    @property
-    def is_absorbing(self) -> bool:
-        """Whether the gradient has met a zero times an infinity."""
-        return self._gradient[0].program.is_absorbing
-
     def precision(self, point: Array) -> Precision:
         hessian, rough, layout = self._curvature
         values, sums = hessian(self.space.split(point[None]))

@@ -17,6 +17,9 @@ from pymc_laplace.tape.derivatives.tangents import Tangents, UnstructuredError
 from pymc_laplace.tape.elementwise import add, apply, is_check, multiply
 from pymc_laplace.tape.failures import OpError, abbreviated, watching
 from pymc_laplace.tape.kernels import side_by_side
+from pymc_laplace.tape.lanes.loop import LANES
+from pymc_laplace.tape.lanes.plan import Plan
+from pymc_laplace.tape.lanes.program import LaneProgram, cost_of_plan
 from pymc_laplace.tape.lower.audit import Translator, lower_any
 from pymc_laplace.tape.lower.opaque import InexpressibleError, flip, from_pytensor, is_generator
 from pymc_laplace.tape.lower.raising import raised
@@ -26,7 +29,6 @@ from pymc_laplace.tape.node import Node, ancestors, compact, constant, dependent
 from pymc_laplace.tape.program import Program
 from pymc_laplace.tape.ranges import bounds
 from pymc_laplace.tape.reductions import is_log_sum_exp, matmul, total
-from pymc_laplace.tape.single import SingleProgram
 from pymc_laplace.tape.structure.convexity import is_concave
 from pymc_laplace.tape.structure.degree import degree_of, degrees
 from pymc_laplace.tape.structure.repeats import without_repeats
@@ -35,18 +37,20 @@ from pymc_laplace.tape.structure.subset import RowSlicer
 from pymc_laplace.tape.structure.zeros import split_by_zeros
 
 __all__ = [
+    "LANES",
     "MOST_PREDICTORS",
     "Block",
     "Entries",
     "InexpressibleError",
+    "LaneProgram",
     "NoDerivativeError",
     "Node",
     "NotRowwiseError",
     "OpError",
+    "Plan",
     "Program",
     "RowSlicer",
     "Rows",
-    "SingleProgram",
     "Tangents",
     "Translator",
     "UnstructuredError",
@@ -61,6 +65,7 @@ __all__ = [
     "consolidated",
     "constant",
     "core_op",
+    "cost_of_plan",
     "degree_of",
     "degrees",
     "dependents",

@@ -57,7 +57,7 @@ class Program:
     def absorb(self) -> None:
         """Switch to `absorbing_multiply`, which is slower."""
         pairs = zip(self._nodes, self._steps, strict=True)
-        self._steps = [(_absorbing_kernel(node), *step[1:]) for node, step in pairs]
+        self._steps = [(absorbing_kernel(node), *step[1:]) for node, step in pairs]
         self.is_absorbing = True
 
     def __call__(self, *arrays: Any) -> list[Array]:
@@ -95,7 +95,7 @@ class Program:
     @cached_property
     def cost(self) -> float:
         """The work for one member of a large batch, in elementwise operations: about a nanosecond each."""
-        return float(sum(_elements(node) for node in self._nodes))
+        return float(sum(cost_of_node(node) for node in self._nodes))
 
     @property
     def overhead(self) -> float:
@@ -134,7 +134,7 @@ class Program:
 
 def cost_of(outputs: Sequence[Node]) -> float:
     """As `Program.cost`, from the tape's inputs."""
-    return float(sum(_elements(node) for node in ancestors(outputs) if node.kernel))
+    return float(sum(cost_of_node(node) for node in ancestors(outputs) if node.kernel))
 
 
 def examples(nodes: Sequence[Node]) -> list[Array]:
@@ -143,13 +143,13 @@ def examples(nodes: Sequence[Node]) -> list[Array]:
     return [array[0, ...] for array in Program(inputs, nodes)(*(node.data for node in inputs))]
 
 
-def _absorbing_kernel(node: Node) -> Any:
+def absorbing_kernel(node: Node) -> Any:
     if node.primitive is prim.OPAQUE:
         return node.data.absorbing or node.kernel
     return absorbing_multiply if node.kernel is np.multiply else node.kernel
 
 
-def _elements(node: Node) -> float:
+def cost_of_node(node: Node) -> float:
     if node.primitive is prim.MATMUL:
         return node.size * (1 + node.args[0].shape[-1] / _BLAS_GAIN)
     if node.primitive is prim.GRAM:

@@ -29,7 +29,7 @@ class Bent(Composed):
         scores, moved = noise[:, self._columns], noise.copy()
         values, slopes = self._skew(scores)
         moved[:, self._columns], slopes = self._mean + self._sd * values, slopes * self._sd
-        volume_slope = np.zeros_like(noise)
+        volume_slope = np.zeros(noise.shape, noise.dtype)
         volume_slope[:, self._columns] = self._skew.log_slope_gradient(scores)
 
         def pull(gradients: Array) -> Array:

@@ -10,7 +10,7 @@ from pymc_laplace.contracts.approximation import Refusal, Transport, columns
 from pymc_laplace.contracts.candidate import Candidate
 from pymc_laplace.contracts.coordinates import Coordinates, Unchanged
 from pymc_laplace.contracts.fit import Check, Fit, Request
-from pymc_laplace.contracts.target import DRAW_COST
+from pymc_laplace.contracts.target import DRAW_COST, Target
 from pymc_laplace.methods.refined.annealing import log_normalizer
 from pymc_laplace.methods.refined.hamiltonian import MOST_STEPS, Kernel, State
 from pymc_laplace.methods.refined.preconditioning import Detail, Rescaled, Standard
@@ -34,8 +34,8 @@ _SHRINKAGES, _ENOUGH_POSSIBLE = (1.0, 0.3, 0.1, 0.01), 1 / 4
 _WILD = 1e3
 """A start that lies so far below the centre, for each parameter, has overflowed some exponential."""
 _NO_EVIDENCE = "The evidence was not estimated: annealing would have taken far longer than the draws."
-_WORK_PER_OVERHEAD, _KERNEL_OVERHEAD = 4, 1e5
-"""Chains are added until a call's overhead is a fifth of its time. The second is a rough allowance for a step's own."""
+_KERNEL_OVERHEAD, _USUAL_STEPS = 5e4, 5
+"""Rough allowances: for a step's own calls, and for the length of a trajectory."""
 _COPIES = 3
 """Of the draws in memory: up to two before thinning, and the one that is returned."""
 _WARM_UP_SHARE = 1 / 4
@@ -47,7 +47,8 @@ def refined_draws(candidate: Candidate[Transport], request: Request) -> Fit | Re
     coordinates, chains = _coordinates_and_chains(candidate)
     length = math.ceil(max(request.count, 2 * FEWEST_EFFECTIVE) / chains)
     require_draws(_COPIES * chains * length, candidate.target.size)
-    spare = _spare_evaluations(coordinates, candidate.target.size, chains)
+    overhead, each = _work_of_a_step(candidate.target, coordinates)
+    spare = _SPARE_WORK / (overhead + chains * each)
     most = max(_ASSURED_GRADIENTS / chains, spare)
     if (first := _first_state(candidate, coordinates, chains, request.rng)) is None:
         return Refusal(IMPOSSIBLE_DRAWS)
@@ -79,10 +80,15 @@ def warm_draws(candidate: Candidate[Transport], rng: np.random.Generator) -> Arr
 
 
 def _coordinates_and_chains(candidate: Candidate[Transport]) -> tuple[Coordinates, int]:
-    """An even number, so that alternate draws belong to different chains."""
     coordinates = candidate.coordinates or Unchanged(candidate.target)
-    chains = np.clip(_WORK_PER_OVERHEAD * coordinates.overhead / (coordinates.cost + 1), _FEWEST_CHAINS, _MOST_CHAINS)
-    return coordinates, 2 * int(chains // 2)
+    overhead, each = _work_of_a_step(candidate.target, coordinates)
+    return coordinates, _MOST_CHAINS if overhead > _MOST_CHAINS * each else _FEWEST_CHAINS
+
+
+def _work_of_a_step(target: Target, coordinates: Coordinates) -> tuple[float, float]:
+    """For any number of chains, and for each. A trajectory's end takes the exact density."""
+    overhead = coordinates.overhead + _KERNEL_OVERHEAD + target.overhead / _USUAL_STEPS
+    return overhead, coordinates.cost + DRAW_COST * target.size + target.cost / _USUAL_STEPS
 
 
 def _first_state(
@@ -106,9 +112,3 @@ def _first_state(
     kernel = refitted(kernel, points, Detail.SCALES)[0] if candidate.is_rough else kernel
     state = kernel.at_points(points)
     return (kernel, state) if state.is_possible.any() else None
-
-
-def _spare_evaluations(coordinates: Coordinates, size: int, chains: int) -> float:
-    """Each is one gradient for all chains."""
-    work = coordinates.overhead + chains * (coordinates.cost + DRAW_COST * size) + _KERNEL_OVERHEAD
-    return _SPARE_WORK / work

@@ -11,7 +11,7 @@ gradient, and the exact density is computed only at a trajectory's end, where it
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -79,13 +79,17 @@ class Transition(NamedTuple):
 
 @dataclass(frozen=True)
 class Kernel:
-    """`transport` maps noise to the `coordinates`, in which `forces` is about the target's gradient."""
+    """`transport` maps noise to the `coordinates`, in which `forces` is about the target's gradient.
+
+    A trajectory's steps are taken in the precision `dtype`.
+    """
 
     target: Integrand
     coordinates: Coordinates
     forces: Callable[[Array], Array]
     transport: Transport
     rng: np.random.Generator
+    dtype: Any = np.float64
 
     def at(self, conditions: Array, noise: Array, with_residuals: bool = True) -> State:
         image = self.transport.given(conditions)(noise)
@@ -101,7 +105,9 @@ class Kernel:
 
     def residuals(self, image: Image, noise: Array) -> Array:
         """Zero where they are not finite."""
-        residuals = image.pull(self.forces(image.points)) + image.volume_slope + noise
+        residuals = image.pull(self.forces(image.points)) + noise
+        if np.ndim(image.volume_slope):
+            residuals += image.volume_slope
         return residuals if np.isfinite(residuals.sum()) else np.nan_to_num(residuals, posinf=0, neginf=0)
 
     def _state(self, conditions: Array, noise: Array, image: Image, residuals: Array) -> State:
@@ -135,21 +141,24 @@ class Kernel:
     def flight(self, start: State, angles: Array, steps: int, power: float = 1.0) -> tuple[State, Array]:
         """Where each chain's steps end, and its error in energy. That is NaN if it left the support while sound."""
         place = self.transport.given(start.conditions)
-        cos, sin, kick = np.cos(angles[:, None]), np.sin(angles[:, None]), angles[:, None] * power
-        noise, momentum = start.noise, np.asarray(self.rng.standard_normal(start.noise.shape))
+        turns = angles[:, None].astype(self.dtype)
+        cos, sin, kick = np.cos(turns), np.sin(turns), turns * float(power)
+        noise = start.noise.astype(self.dtype)
+        momentum = np.asarray(self.rng.standard_normal(start.noise.shape, self.dtype))
         # A move of the conditions leaves the residuals out of date.
         residuals = self.residuals(place(noise), noise) if start.conditions.size else start.residuals
         initial, is_alive = _energy(start, momentum, power), np.ones(len(noise), bool)
         momentum += kick / 2 * residuals
         for step in range(steps, 0, -1):
             noise, momentum = cos * noise + sin * momentum, cos * momentum - sin * noise
-            image = place(noise)
+            # The last place is the next state's, so it must be exact.
+            image = place(noise if step > 1 else noise.astype(float))
             residuals = self.residuals(image, noise)
             momentum += (kick if step > 1 else kick / 2) * residuals
             if (has_exploded := ~(np.einsum("ij,ij->i", momentum, momentum) < _EXPLODED * self.transport.width)).any():
                 is_alive &= ~has_exploded
                 noise[has_exploded], momentum[has_exploded], kick[has_exploded] = 0, 0, 0
-        end = self._state(start.conditions, noise, image, residuals)
+        end = self._state(start.conditions, noise.astype(float), image, residuals)
         is_outside = ~end.is_possible & (np.maximum(np.abs(noise), np.abs(momentum)).max(axis=1) < _STABLE)
         error = np.where(is_outside, np.nan, np.nan_to_num(_energy(end, momentum, power) - initial, nan=np.inf))
         return end, np.where(is_alive, error, np.inf)
@@ -168,7 +177,7 @@ class Kernel:
 
 
 def _energy(state: State, momentum: Array, power: float) -> Array:
-    return -(log_normal(state.noise) + log_normal(momentum) + power * state.log_ratios)
+    return -(log_normal(state.noise) + log_normal(momentum.astype(float)) + power * state.log_ratios)
 
 
 def chosen(is_taken: Array, proposed: State, current: State) -> State:

@@ -61,6 +61,30 @@ class Stretch(NamedTuple):
         return rows + (rows @ self.directions.T * (self.sds**power - 1)) @ self.directions
 
 
+class _Linear:
+    """shift + noise (diag(diagonal) + left right), as one matrix where that takes fewer products."""
+
+    def __init__(self, shift: Array, diagonal: Array, left: Array, right: Array) -> None:
+        self._shift, self._diagonal = shift, diagonal
+        self._factors = [np.diag(diagonal) + left @ right] if 2 * len(right) > len(shift) else [left, right]
+
+    def __call__(self, noise: Array) -> Array:
+        moved = self._times(noise, self._factors)
+        moved += self._shift
+        return moved
+
+    def pull(self, slopes: Array) -> Array:
+        return self._times(slopes, [factor.T for factor in reversed(self._factors)])
+
+    def _times(self, rows: Array, factors: list[Array]) -> Array:
+        if len(factors) == 1:
+            return rows @ factors[0]
+        product = rows * self._diagonal
+        if factors[0].size:
+            product += rows @ factors[0] @ factors[1]
+        return product
+
+
 class Rescaled(Composed):
     """u = shift + scale · stretch(widths · v)."""
 
@@ -71,21 +95,27 @@ class Rescaled(Composed):
         self.shift, self.scale, self.widths = shift, scale, widths
         self.stretch = stretch or Stretch(np.zeros((0, len(shift))), np.zeros(0))
         self._log_volume = float(np.log(scale * widths).sum() + np.log(self.stretch.sds).sum())
-        is_dense = 2 * len(self.stretch.sds) > len(shift)
-        self._matrix = self.linear_part(np.eye(len(shift))) if is_dense else None
+        self._linear_maps: dict[Any, _Linear] = {}
 
     def linear_part(self, noise: Any) -> Any:
         return self.stretch.apply(noise * self.widths) * self.scale
 
-    def _pull(self, slopes: Array) -> Array:
-        if self._matrix is None:
-            return self.stretch.apply(slopes * self.scale) * self.widths
-        return slopes @ self._matrix.T
+    def _linear(self, dtype: Any) -> _Linear:
+        if dtype not in self._linear_maps:
+            directions, sds = self.stretch
+            parts = (
+                self.shift,
+                self.scale * self.widths,
+                (directions * self.widths).T * (sds - 1),
+                directions * self.scale,
+            )
+            self._linear_maps[dtype] = _Linear(*(np.ascontiguousarray(part, dtype) for part in parts))
+        return self._linear_maps[dtype]
 
     def move(self, noise: Array) -> Image:
-        moved = self.linear_part(noise) if self._matrix is None else noise @ self._matrix
-        moved += self.shift
-        return Image(moved, np.full(len(noise), self._log_volume), self._pull)
+        """In the precision of the noise."""
+        linear = self._linear(noise.dtype)
+        return Image(linear(noise), np.full(len(noise), self._log_volume), linear.pull)
 
     def unmove(self, moved: Array) -> Array:
         return self.stretch.apply((moved - self.shift) / self.scale, -1) / self.widths

@@ -1,5 +1,6 @@
 """A kernel whose coordinates, map and forces suit the draws that the chains have reached."""
 
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from pymc_laplace.contracts.approximation import Transport
 from pymc_laplace.methods.refined.bending import Bent, bent
 from pymc_laplace.methods.refined.hamiltonian import Kernel, State
-from pymc_laplace.methods.refined.preconditioning import Detail, Rescaled, fitted
+from pymc_laplace.methods.refined.preconditioning import Detail, Rescaled, Standard, fitted
 from pymc_laplace.support.arrays import TINY, Array
 
 _MOST_FOR_COORDINATES, _MOST_FOR_FORCES = 256, 32
@@ -29,7 +30,8 @@ def refitted(kernel: Kernel, points: Array, detail: Detail) -> tuple[Kernel, Arr
         base, noise, slopes = bent(base, noise, slopes)
     transport = fitted(base, noise, slopes, detail)
     noise, last = transport.unmove(noise), slice(-_MOST_FOR_FORCES, None)
-    return _quickest(replace(exact, transport=transport), conditions[last], noise[last]), noise
+    is_plain = isinstance(exact.transport, Standard)
+    return _quickest(replace(exact, transport=transport), conditions[last], noise[last], is_plain), noise
 
 
 def _base_of(transport: Transport) -> Transport:
@@ -38,13 +40,14 @@ def _base_of(transport: Transport) -> Transport:
     return transport.base.base if isinstance(transport.base, Bent) else transport.base
 
 
-def _quickest(kernel: Kernel, conditions: Array, noise: Array) -> Kernel:
-    """With the roughest forces that are good enough."""
-    image = kernel.transport.given(conditions)(noise)
-    exact = kernel.coordinates.forces(image.points)
-    for forces in kernel.coordinates.quicker_forces():
-        if (image.pull(forces(image.points) - exact) ** 2).sum(axis=1).mean() < _FORCE_ERROR:
-            return replace(kernel, forces=forces)
+def _quickest(kernel: Kernel, conditions: Array, noise: Array, is_plain: bool) -> Kernel:
+    """With the roughest forces and steps that are good enough. Only a plain transport has single precision."""
+    place = kernel.transport.given(conditions)
+    exact = kernel.residuals(place(noise), noise)
+    for forces, dtype in itertools.product(kernel.coordinates.quicker_forces(), [np.float32] * is_plain + [np.float64]):
+        rough, rounded = replace(kernel, forces=forces, dtype=dtype), noise.astype(dtype)
+        if ((rough.residuals(place(rounded), rounded) - exact) ** 2).sum(axis=1).mean() < _FORCE_ERROR:
+            return rough
     return kernel
 
 
