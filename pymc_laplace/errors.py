@@ -2,9 +2,26 @@
 
 from collections.abc import Sequence
 
+DEFAULTS = 'The defaults, `method="auto"` and `fallback="nuts"`,'
+
 
 class LaplaceError(RuntimeError):
     """The model has no usable posterior, or no permitted method could approximate it."""
+
+
+class UnservedError(LaplaceError):
+    """No permitted method passed its check, for this `reason`."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return f"No Laplace approximation passed its accuracy check: {self.reason}. {DEFAULTS} go on to other methods."
+
+
+class NoStartError(LaplaceError):
+    """No point was found at which the density and its gradient are finite."""
 
 
 class LaplaceWarning(UserWarning):

@@ -4,6 +4,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import cloudpickle
@@ -14,19 +15,17 @@ from numpy.typing import ArrayLike
 
 from pymc_laplace.contracts.approximation import columns
 from pymc_laplace.density.bound import BoundModel
-from pymc_laplace.density.compiled import CompiledDensity, compile_density
+from pymc_laplace.density.compiled import CompiledDensity, compile_density, density_on
 from pymc_laplace.density.data import ModelData
 from pymc_laplace.density.density import Density
 from pymc_laplace.density.faithful import MOST_AUDITED, faithful_outputs, fit_faithfully
 from pymc_laplace.density.graphs import ModelGraphs
 from pymc_laplace.density.labels import parameter_labels
-from pymc_laplace.density.outputs import Outputs
-from pymc_laplace.density.start import valid_start
-from pymc_laplace.density.symmetry import reflections
 from pymc_laplace.errors import LaplaceError
 from pymc_laplace.ladder.climb import Outcome, climb_ladder
+from pymc_laplace.ladder.discrete import DiscreteFit, Solved
 from pymc_laplace.ladder.normaliser import log_prior_mass
-from pymc_laplace.ladder.problem import Problem, request_for
+from pymc_laplace.ladder.problem import problem_for
 from pymc_laplace.options import (
     Fallback,
     Method,
@@ -66,7 +65,7 @@ def fit_laplace(
     Parameters
     ----------
     model : pymc.Model, optional
-        A model with continuous parameters. By default, the enclosing one.
+        A model whose parameters are continuous, discrete or both. By default, the enclosing one.
     draws, chains : int
         The number of draws in each chain, and of chains.
     method : {"auto", "gaussian", "corrected", "nested", "refined", "nuts"}
@@ -252,20 +251,43 @@ class Laplace:
         needed = bound.behind(options.var_names)
         stored = bound.space.coordinates(needed.variables)
         wanted = stored if bound.is_inside_the_core else np.arange(bound.space.size)
-
-        def run(bound: BoundModel) -> tuple[tuple[Outcome, Array], Array]:
-            start, density = valid_start(bound, guess, rng), self._density(bound, options.compile_kwargs)
-            outputs, request = Outputs(bound, options.var_names), request_for(density, options, wanted, rng)
-            outcome = climb_ladder(Problem(bound, density, start, outputs, options, request, reflections(bound)))
-            return (outcome, start), _whole_draws(outcome, wanted, start)
-
-        bound, ((fit, origin), start) = fit_faithfully(bound, guess, run)
+        run = self._run_discrete if bound.graphs.discrete or not bound.space.size else self._run
+        bound, (((fit, origin), fitted), start) = fit_faithfully(
+            bound, guess, partial(run, guess, options, wanted, rng)
+        )
         progress.stage("Mapping the draws back")
         draws = columns(fit.draws, np.searchsorted(wanted, stored))
-        bound, values = faithful_outputs(bound, options.var_names, needed, draws, rng)
-        self._last_mode = origin.centre if fit.check.passed and origin.method != "nuts" else None
+        corrected, values = faithful_outputs(bound, options.var_names, needed, draws, rng)
+        is_good_start = fit.check.passed and origin.method != "nuts" and fitted is bound
+        self._last_mode = origin.centre if is_good_start else None
+        if options.store_lp is not None and not options.store_lp:
+            fit = replace(fit, stats={name: array for name, array in fit.stats.items() if name not in ("lp", "logq")})
         posterior = dict(zip(options.var_names, values, strict=True))
-        return build_result(bound, fit, origin, posterior, log_prior_mass(bound, start), options.chains)
+        shown = corrected if fitted is bound else fitted
+        return build_result(shown, fit, origin, posterior, log_prior_mass(corrected, start), options.chains)
+
+    def _run(
+        self, guess: Array, options: Options, wanted: Array, rng: np.random.Generator, bound: BoundModel
+    ) -> tuple[tuple[Solved, Array], Array]:
+        """The outcome with a possible point, and draws at which to audit the tape."""
+        problem = problem_for(bound, self._density(bound, options.compile_kwargs), guess, options, wanted, rng)
+        outcome = climb_ladder(problem)
+        return (Solved(outcome, bound), problem.start), _whole_draws(outcome, wanted, problem.start)
+
+    def _run_discrete(
+        self, guess: Array, options: Options, wanted: Array, rng: np.random.Generator, bound: BoundModel
+    ) -> tuple[tuple[Solved, Array], Array]:
+        """As `_run`. Summed values that are not wanted are drawn only for the audit."""
+        (fit, origin), model = DiscreteFit(bound, options, partial(density_on, options.compile_kwargs), rng).solve(
+            guess
+        )
+        own = bound.space.coordinates(model.space.variables)
+        progress.stage("Drawing the discrete values")
+        if np.isin(wanted, own).all():
+            draws, whole = fit.draws[:, np.searchsorted(own, wanted)], model.completed(fit.draws[:MOST_AUDITED], rng)
+        else:
+            draws = columns(whole := model.completed(fit.draws, rng), wanted)
+        return (Solved(Outcome(replace(fit, draws=draws), origin), model), whole[0]), whole
 
     def _start(self, bound: BoundModel, initvals: Any, rng: np.random.Generator) -> Array:
         shapes = {variable.value.name: variable.shape for variable in bound.space.variables}

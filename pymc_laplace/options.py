@@ -52,6 +52,11 @@ class Options:
                 "Rename it, or leave it out of `var_names`."
             )
 
+    @property
+    def may_sample(self) -> bool:
+        """Whether `pm.sample` is the last resort."""
+        return self.method == "nuts" or (self.method == "auto" and self.fallback == "nuts")
+
     def sampler_arguments(self, rng: np.random.Generator) -> dict[str, Any]:
         """For `pm.sample`."""
         own = {"draws": self.draws, "chains": self.chains, "random_seed": int(rng.integers(2**31))}

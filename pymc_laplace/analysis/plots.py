@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 _FIT, _TRUTH, _OCCAM = "tab:blue", "0.25", "tab:orange"
 _MOST_COLUMNS, _LINE_LENGTH, _MOST_LINES = 3, 32, 3
-_BAR = 0.34
+_BAR, _MOST_BARS = 0.34, 60
 
 
 def plot_marginals(
@@ -54,8 +54,9 @@ def plot_marginals(
     figure, panels = _grid([pairs.labels[index] for index in shown], title)
     for index, axes in zip(shown, panels, strict=True):
         fit, truth = pairs.fit[..., index].ravel(), pairs.reference[..., index].ravel()
-        axes.fill_between(*_density(truth), color=_TRUTH, alpha=0.3, linewidth=0, label="NUTS")
-        axes.plot(*_density(fit), color=_FIT, label=f"Laplace fit ({laplace.attrs['method']})")
+        shape = _density if (fit % 1).any() or (truth % 1).any() else _shares
+        axes.fill_between(*shape(truth), color=_TRUTH, alpha=0.3, linewidth=0, label="NUTS")
+        axes.plot(*shape(fit), color=_FIT, label=f"Laplace fit ({laplace.attrs['method']})")
         axes.set(yticks=[], ylim=(0, None))
         axes.locator_params(axis="x", nbins=4)
     _legend(figure, panels[0])
@@ -171,6 +172,13 @@ def _wrapped(label: str) -> str:
     """A long label loses its middle, since the end holds the coords."""
     lines = textwrap.wrap(label, _LINE_LENGTH)
     return "\n".join(lines if len(lines) <= _MOST_LINES else [f"{lines[0]}…", *lines[1 - _MOST_LINES :]])
+
+
+def _shares(draws: Array) -> tuple[Array, Array]:
+    """The outline of a histogram of whole numbers, with one bar for each unless they are many."""
+    width = np.ceil((np.ptp(draws) + 1) / _MOST_BARS)
+    shares, edges = np.histogram(draws, np.arange(draws.min(), draws.max() + width + 1, width) - 0.5, density=True)
+    return edges.repeat(2), np.pad(shares.repeat(2), 1)
 
 
 def _density(draws: Array) -> tuple[Array, Array]:

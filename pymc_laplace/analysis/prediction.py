@@ -115,7 +115,8 @@ def _summarised(found: Quantity, name: str, method: str, tails: Array) -> tuple[
 def _choose(found: Quantity, name: str, method: str, tails: Array) -> tuple[str, summaries.Summariser, int]:
     """The method, its summariser, and how many values it holds for each element."""
     by_draws = "draws", partial(summaries.by_draws, found, tails), found.draw_count * found.width
-    predictor = None if method == "draws" else found.predictor()
+    is_continuous = all(node.dtype == float for node in found.inputs)
+    predictor = found.predictor() if method != "draws" and is_continuous else None
     if predictor is None:
         if method in ("auto", "draws"):
             return by_draws

@@ -14,6 +14,8 @@ type Draws = Mapping[str, Array]
 """Arrays of shape (chains, draws, ...) by variable."""
 
 _MOST_KEYS = 20
+_LABELS = -1
+"""In place of an axis, for a variable whose values name the components."""
 
 
 def component_count(laplace: xr.Dataset) -> int:
@@ -52,7 +54,9 @@ def _keys(fit: Draws, count: int) -> Iterator[tuple[str, tuple[Any, ...]]]:
 
 
 def _best_axis(fit: Array, reference: Array, order: Array) -> int | None:
-    axes = [None, *_axes(fit, order.shape[-1])]
+    count = order.shape[-1]
+    may_be_labels = all(np.isin(draws, np.arange(count)).all() for draws in (fit, reference))
+    axes = [None, *_axes(fit, count), *[_LABELS] * may_be_labels]
     return min(axes, key=lambda axis: _distance(fit, _permuted(reference, order, axis)))
 
 
@@ -63,10 +67,14 @@ def _sorted(run: Draws, order: Array, axes: Mapping[str, int | None]) -> Draws:
 def _permuted(draws: Array, order: Array, axis: int | None) -> Array:
     if axis is None:
         return draws
+    if axis == _LABELS:
+        labels = draws.reshape(*draws.shape[:2], -1).astype(int)
+        return np.take_along_axis(order.argsort(axis=-1), labels, axis=-1).reshape(draws.shape)
     others = tuple(other for other in range(2, draws.ndim) if other != axis)
     return np.take_along_axis(draws, np.expand_dims(order, others), axis)
 
 
 def _distance(fit: Array, reference: Array) -> float:
     sd = fit[0].std(axis=0)
-    return float(np.sum(((reference - fit[0].mean(axis=0)) / np.where(sd > 0, sd, np.inf)) ** 2))
+    is_whole = not (fit[0] % 1).any()  # a label that is certain still counts
+    return float(np.sum(((reference - fit[0].mean(axis=0)) / (1 if is_whole else np.where(sd > 0, sd, np.inf))) ** 2))

@@ -8,6 +8,9 @@ import pandas as pd
 import xarray as xr
 
 from pymc_laplace.density.bound import BoundModel
+from pymc_laplace.density.discrete.arrangement import arrangements
+from pymc_laplace.density.discrete.summed import SummedModel
+from pymc_laplace.density.discrete.windows import first_windows
 from pymc_laplace.density.labels import parameter_labels
 from pymc_laplace.density.space import Space
 from pymc_laplace.density.unconstraining import unconstrained
@@ -34,6 +37,7 @@ class Slices:
 
 def worst_slices(idata: xr.DataTree, bound: BoundModel, count: int) -> Slices:
     """Each line moves one parameter, with the others at their conditional means under the Gaussian."""
+    bound = _continuous(bound)
     laplace, index = laplace_group(idata), _candidates(bound.space)
     has_mode = "mode" in laplace
     centre, lines = _lines_at_mode(laplace, bound, index) if has_mode else _lines_of_draws(idata, bound, index)
@@ -41,6 +45,19 @@ def worst_slices(idata: xr.DataTree, bound: BoundModel, count: int) -> Slices:
     worst, labels = np.argsort(-misfit, kind="stable")[:count], parameter_labels(bound.model, bound.space)
     heights = _heights(bound, centre, lines[worst], STEPS)
     return Slices([labels[i] for i in index[worst]], heights, len(index), "mode" if has_mode else "mean of the draws")
+
+
+def _continuous(bound: BoundModel) -> BoundModel:
+    """With every discrete variable summed out."""
+    if bound.space.size and not bound.graphs.discrete:
+        return bound
+    found = arrangements(bound, first_windows(bound, bound.start, np.random.default_rng(0)))
+    summed = next((SummedModel(bound, each) for each in found if not each.enumerated), None)
+    if summed is None or not summed.space.size:
+        raise ValueError(
+            "The model has no continuous density to slice, apart from its discrete values. Use `plot_marginals`."
+        )
+    return summed
 
 
 def _candidates(space: Space) -> Array:

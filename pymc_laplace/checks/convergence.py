@@ -12,7 +12,7 @@ _MOST_RHAT, _LEAST_BULK_ESS = 1.01, 400
 """As Vehtari et al. (2021, Bayesian Analysis 16) recommend, and as PyMC warns."""
 
 
-def convergence(draws: Array, idata: xr.DataTree) -> Check:
+def convergence(draws: Array, idata: xr.DataTree, sampler: str = "NUTS") -> Check:
     """NUTS's own diagnostics, for draws of shape (chains, draws, parameters)."""
     from arviz_stats.base import array_stats  # slow to import
 
@@ -28,4 +28,4 @@ def convergence(draws: Array, idata: xr.DataTree) -> Check:
         *[f"an effective sample size of {ess:.0f}"] * (not ess >= _LEAST_BULK_ESS),
     ]
     error = float(1 / np.sqrt(ess))
-    return Check(error, error, np.nan, ess, f"NUTS had {' and '.join(problems)}" if problems else "")
+    return Check(error, error, np.nan, ess, f"{sampler} had {' and '.join(problems)}" if problems else "")

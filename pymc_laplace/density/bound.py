@@ -34,6 +34,9 @@ from pymc_laplace.tape import (
 
 
 class BoundModel:
+    LOWERED = ("terms", "merged_terms", "constrained", "density")
+    """What it keeps of the tape."""
+
     def __init__(self, graphs: ModelGraphs, known: Mapping[Any, Node] | None = None) -> None:
         """`known` gives the nodes that stand for some of PyTensor's variables."""
         self.graphs, self.model = graphs, graphs.model
@@ -42,12 +45,13 @@ class BoundModel:
         self._translator = Translator(self._known, self.noise, graphs.sealed)
         self.left_to_pytensor: frozenset[Any] = frozenset()
         """The factors, and the names of the outputs, whose tape was found to differ from PyTensor."""
+        self._left_out = set[Any]()
         self._variants = {self.left_to_pytensor: self}
         shared = {*graphs.shared, *(x for x in self.model.data_vars if isinstance(x, SharedVariable))}
         self._data = [(data, data.get_value(borrow=True)) for data in shared]
         starts = self._evaluate(graphs.start, 1, np.random.default_rng(0))
         self.space = Space(map(self._variable, graphs.free, starts))
-        self.start = flatten(starts)[0]
+        self.start = flatten(starts)[0].astype(float)
 
     def is_current(self) -> bool:
         """Whether the model still has the variables and the data that were lowered. Setting data replaces its array."""
@@ -64,8 +68,9 @@ class BoundModel:
 
     def _variable(self, rv: Any, start: Array) -> Variable:
         value = self.model.rvs_to_values[rv]
-        self._known[value] = node = placeholder(np.nan_to_num(start[0, ...].astype(float), posinf=0, neginf=0))
-        return Variable(rv.name, rv, value, self.model.rvs_to_transforms[rv], node)
+        example = np.nan_to_num(start[0, ...].astype(float), posinf=0, neginf=0)
+        self._known[value] = node = placeholder(np.asarray(example, float if "float" in value.dtype else value.dtype))
+        return Variable(rv.name, rv, value, self.model.rvs_to_transforms[rv], node, rv in self.graphs.discrete)
 
     def start_at(self, point: Array) -> None:
         """Opaque Ops that are lowered from now on are first run at this point."""
@@ -110,7 +115,7 @@ class BoundModel:
         if left not in self._variants:
             self._variants[left] = variant = copy.copy(self)
             variant.left_to_pytensor = left
-            for lowered in ("terms", "merged_terms", "constrained", "density"):
+            for lowered in self.LOWERED:
                 vars(variant).pop(lowered, None)
         return self._variants[left]
 
@@ -126,11 +131,13 @@ class BoundModel:
         return Space(variable for variable in self.space.variables if variable.value in read)
 
     def _evaluate(self, graphs: Sequence[Any], count: int, rng: np.random.Generator) -> list[Array]:
-        nodes = [self.lower(graph, rv.name) for graph, rv in zip(graphs, self.graphs.free, strict=True)]
+        """`graphs` has one for each free variable. Those outside this model's space are skipped."""
+        pairs = zip(graphs, self.graphs.free, strict=True)
+        nodes = [self.lower(graph, rv.name) for graph, rv in pairs if rv not in self._left_out]
         return Program([self.noise], nodes)(np.full(count, rng))
 
     def start_from(self, initvals: Mapping[Any, Any], rng: np.random.Generator) -> Array:
-        return flatten(self._evaluate(self.graphs.initial_point(initvals), 1, rng))[0]
+        return flatten(self._evaluate(self.graphs.initial_point(initvals), 1, rng))[0].astype(float)
 
     def prior_points(self, count: int, rng: np.random.Generator) -> Array:
         """Draws from the prior. Coordinates that cannot be drawn are NaN."""
@@ -153,10 +160,24 @@ class BoundModel:
             )
         return terms
 
+    @property
+    def likelihood(self) -> list[Any]:
+        """The factors that are no prior. Potentials count among them."""
+        return self.model.observed_RVs + self.model.potentials
+
+    @property
+    def joint(self) -> BoundModel:
+        """The model with all its variables, of which this one may have lost the discrete ones."""
+        return self
+
+    def completed(self, points: Array, rng: np.random.Generator) -> Array:
+        """Points of the `joint` model, with whatever this one lacks drawn given these."""
+        return points
+
     @cached_property
     def merged_terms(self) -> dict[Any, Node]:
         """With the same sums as `terms`, but repeated observations merged."""
-        observed = set(self.model.observed_RVs + self.model.potentials)
+        observed = set(self.likelihood)
         return {factor: without_repeats(term) if factor in observed else term for factor, term in self.terms.items()}
 
     @property
@@ -190,8 +211,7 @@ class BoundModel:
         return Density(Space(wider), [self.terms[variable.rv] for variable in wider])
 
     def log_likelihood(self, point: Array) -> float:
-        """Potentials count as likelihood."""
-        terms = [self.terms[factor] for factor in self.model.observed_RVs + self.model.potentials]
+        terms = [self.terms[factor] for factor in self.likelihood]
         return float(Function(self.space, [sum_of(terms)])(point[None])[0][0])
 
     @cached_property
@@ -202,7 +222,7 @@ class BoundModel:
     def observation_count(self) -> int:
         """Observed values, or rows for a Multinomial."""
         counts = (
-            self.terms[rv].size
+            self.joint.terms[rv].size
             if isinstance(rv.owner.op, pm.Multinomial.rv_type | pm.DirichletMultinomial.rv_type)
             else np.size(self.observations.get(rv.name, ()))
             for rv in self.model.observed_RVs

@@ -39,3 +39,7 @@ class CompiledDensity(Density):
         if (invalid := ~np.isfinite(logp + slopes.sum(axis=1))).any():
             logp[invalid], slopes[invalid] = super().logp_grad(points[invalid])
         return logp, slopes
+
+
+def density_on(compile_kwargs: Mapping[str, Any], bound: BoundModel) -> Density:
+    return CompiledDensity(bound.density, compile_density(bound, compile_kwargs)) if compile_kwargs else bound.density

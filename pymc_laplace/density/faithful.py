@@ -49,7 +49,7 @@ def fit_faithfully[T](
         typical = _audited(draws, bound.density.cost + bound.density.overhead)
         centre = _audited(draws, 0).mean(axis=0)
         failing, description = _failures_beside(bound.density, draws) if seen.description else (draws[:0], "")
-        stretched = centre + _STRETCH * (typical - centre)
+        stretched = np.where(bound.space.is_discrete, typical, centre + _STRETCH * (typical - centre))
         if (corrected := bound.corrected(typical, np.vstack([stretched, failing]))) is not bound:
             bound = corrected
         elif len(failing):
@@ -69,7 +69,7 @@ def faithful_outputs(
     while True:
         with watching() as seen:
             values = space.evaluate(bound.outputs(names), draws, bound.noise, rng)
-        computed = (array for array in values if not np.may_share_memory(array, draws))
+        computed = (array for array in values if array.dtype == float and not np.may_share_memory(array, draws))
         totals = sum((array.sum(axis=tuple(range(1, array.ndim))) for array in computed), np.zeros(len(draws)))
         work = sum(array[0].size for array in values) + Program([*space.nodes, bound.noise], bound.outputs(names)).cost
         points = np.vstack([_audited(draws, work), draws[~np.isfinite(totals)][:_FEWEST_AUDITED]])
@@ -93,8 +93,8 @@ def _corrected_after_an_error(bound: BoundModel, start: Array) -> BoundModel:
     """There are no draws, so the tape is audited near the start and around the highest point that was reached."""
     rng, start = np.random.default_rng(0), np.nan_to_num(start, posinf=0, neginf=0)
     highest = start if bound.density.highest is None else bound.density.highest
-    steps = _STALL_STEPS[:, None] * rng.standard_normal(len(start)) * (1 + np.abs(highest))
-    near_start = start + _STALL_STEPS[-1] * rng.standard_normal((_FEWEST_AUDITED, len(start)))
+    noise = rng.standard_normal((1 + _FEWEST_AUDITED, len(start))) * ~bound.space.is_discrete
+    steps, near_start = _STALL_STEPS[:, None] * noise[0] * (1 + np.abs(highest)), start + _STALL_STEPS[-1] * noise[1:]
     return bound.corrected(near_start, np.vstack([start, highest + steps, highest - steps]))
 
 
@@ -111,6 +111,7 @@ def _failures_beside(density: Density, draws: Array) -> tuple[Array, str]:
             points = inside + _STEP / np.sqrt(2) * (draws[first[block]] - draws[second[block]])
         else:
             points = inside + widths * rng.standard_normal(inside.shape)
+        points = np.where(density.space.is_discrete, inside, points)
         logp, has_failed = evaluate(points)
         heights.append(logp[np.isfinite(logp)])
         if count < _MOST_BISECTED:

@@ -56,9 +56,10 @@ def _without_checks(graphs: Sequence[Any]) -> list[Any]:
 class ModelGraphs:
     def __init__(self, model: pm.Model) -> None:
         self.model, self._random = model, set(model.basic_RVs)
-        self.missing = [rv for rv in model.free_RVs if self._is_unused_outcome(rv) and self._is_not_smooth(rv)]
-        """Missing discrete or truncated outcomes, which are left out of the fit and drawn afterwards."""
+        self.missing = self._drawn_afterwards()
+        """Discrete variables and missing truncated outcomes that no term needs, which are drawn after the fit."""
         self.free = [rv for rv in model.free_RVs if rv not in self.missing]
+        self.discrete = [rv for rv in self.free if self._is_discrete(rv)]
         self._refuse_unsupported()
         factors = self.free + model.observed_RVs + model.potentials
         self.terms = dict(zip(factors, self.without_dims(self._log_densities(factors)), strict=True))
@@ -78,23 +79,24 @@ class ModelGraphs:
     def is_current(self) -> bool:
         return (len(self.model.named_vars), self.model.check_bounds) == self._state
 
-    def _is_unused_outcome(self, rv: Any) -> bool:
-        model, observed = self.model, rv.name.removesuffix("unobserved") + "observed"
-        if not rv.name.endswith("_unobserved") or observed not in model.named_vars:
-            return False
-        others = [other for other in model.basic_RVs + model.potentials if other is not rv]
-        is_joint = rv.owner is model[observed].owner and rv.owner.op.ndim_supp > 0
-        return not is_joint and rv not in set(ancestors(others))
+    def _drawn_afterwards(self) -> list[Any]:
+        model = self.model
+        spare = {rv for rv in model.free_RVs if self._can_be_drawn(rv)}
+        if spare:
+            spare -= set(ancestors(x for x in model.basic_RVs + model.potentials if x not in spare))
+        return [rv for rv in model.free_RVs if rv in spare]
 
-    def _has_atoms(self, rv: Any) -> bool:
-        """Whether single values have positive probability, as under a discrete, censored or hurdle distribution."""
-        truncated = [op.base_rv_op for op in self._own_ops(rv) if isinstance(op, TruncatedRV)]
-        dtypes = [rv.dtype, *(getattr(op, "dtype", "float") for op in truncated)]  # truncation may give floats
-        return not all(dtype.startswith("float") for dtype in dtypes) or self._uses(rv, _WITH_ATOMS)
-
-    def _is_not_smooth(self, rv: Any) -> bool:
+    def _can_be_drawn(self, rv: Any) -> bool:
         """PyMC gives the missing values of a truncated outcome no transform, so their density has walls."""
-        return self._has_atoms(rv) or self._uses(rv, (TruncatedRV,))
+        observed = rv.name.removesuffix("unobserved") + "observed"
+        if not rv.name.endswith("_unobserved") or observed not in self.model.named_vars:
+            return self._is_discrete(rv) and not self._uses(rv, (CustomDistRV,))
+        is_joint = rv.owner is self.model[observed].owner and getattr(rv.owner.op, "ndim_supp", 1) > 0
+        return not is_joint and (self._is_discrete(rv) or self._uses(rv, (*_WITH_ATOMS, TruncatedRV)))
+
+    def _is_discrete(self, rv: Any) -> bool:
+        base = getattr(rv.owner.op, "base_rv_op", None)  # truncation may give floats
+        return not (rv.dtype.startswith("float") and getattr(base, "dtype", "float").startswith("float"))
 
     def _refuse_unsupported(self) -> None:
         model = self.model
@@ -106,13 +108,13 @@ class ModelGraphs:
             )
         if simulated := [rv.name for rv in model.observed_RVs if isinstance(rv.owner.op, pm.Simulator.rv_type)]:
             raise LaplaceError(f"{quoted(simulated)}: a Simulator has a random log density. Use `pm.sample_smc`.")
-        if discrete := [rv.name for rv in self.free if self._has_atoms(rv)]:
+        if mixed := [rv.name for rv in self.free if rv not in self.discrete and self._uses(rv, _WITH_ATOMS)]:
             raise LaplaceError(
-                f"{quoted(discrete)}: a parameter that is wholly or partly discrete has no Laplace "
-                "approximation. Sum it out (`pm.Mixture`, or `marginalize` in pymc-extras), or use `pm.sample`."
+                f"{quoted(mixed)}: a parameter that is partly discrete, with a point mass among continuous values, "
+                "has no density to fit. Build it from a continuous variable and a `pm.Bernoulli`, or by clipping."
             )
-        if not self.free:
-            raise LaplaceError("The model has no free variables. Give at least one continuous parameter a prior.")
+        if not model.free_RVs:
+            raise LaplaceError("The model has no free variables. Give at least one parameter a prior.")
 
     def _uses_minibatch(self, rv: Any) -> bool:
         graphs = [rv, self.model.rvs_to_values.get(rv, rv)]

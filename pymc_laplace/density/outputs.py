@@ -16,8 +16,8 @@ class Outputs:
     def __init__(self, bound: BoundModel, names: Sequence[str]) -> None:
         space, noise, nodes = bound.space, bound.noise, [*bound.constrained.values(), *bound.outputs(names)]
         nodes = [node for node in dict.fromkeys(nodes) if node.dtype == float and node not in space.nodes]
-        ordered = ancestors(nodes)
-        varying, random = dependents(ordered, space.nodes), dependents(ordered, [noise])
+        ordered, summed = ancestors(nodes), set(bound.joint.space.nodes).difference(space.nodes)
+        varying, random = dependents(ordered, space.nodes), dependents(ordered, [noise, *summed])
         self._space, self._nodes = space, [node for node in nodes if node in varying and node not in random]
         self.owners = np.arange(len(self._nodes)).repeat([node.size for node in self._nodes])
 

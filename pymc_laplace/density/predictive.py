@@ -43,7 +43,7 @@ class Predictand:
 
     def quantity(self, posterior: Mapping[str, Array], data: Mapping[str, Any], lengths: Mapping[str, int]) -> Quantity:
         """At new values of some of the data, and new lengths of their dims."""
-        draws = [np.ascontiguousarray(flip(posterior[rv.name])) for rv in self.free]
+        draws = [np.ascontiguousarray(flip(posterior[rv.name]), _dtype(rv)) for rv in self.free]
         inputs = [placeholder(values[0, ...]) for values in draws]
         graph, values = with_data(self.graph, {v: data[v.name] for v in self.data if v.name in data})
         parameters = dict(zip(self.free.values(), inputs, strict=True))
@@ -62,6 +62,10 @@ class Predictand:
                     "must point at a group that was fitted; pandas codes an unknown category as -1."
                 )
         return Quantity(output, inputs, draws)
+
+
+def _dtype(rv: Any) -> Any:
+    return float if rv.dtype.startswith("float") else rv.dtype
 
 
 def _unwrapped(graph: Any) -> Any:

@@ -26,6 +26,7 @@ class Variable:
     value: Any
     transform: Any
     node: Node
+    is_discrete: bool = False
 
     @property
     def shape(self) -> Shape:
@@ -49,16 +50,20 @@ class Space:
         self.size = ends[-1]
         self.owner_numbers = np.arange(len(self.variables)).repeat(np.diff(ends))
         """For each coordinate, the place of its variable."""
+        self.is_discrete = np.array([variable.is_discrete for variable in self.variables], bool)[self.owner_numbers]
 
     def split(self, points: Array, variables: Iterable[Variable] | None = None) -> list[Array]:
         """Flat points as the tape's inputs."""
         chosen = self.variables if variables is None else variables
-        parts = (points[:, self.spans[variable]].reshape(len(points), *variable.shape) for variable in chosen)
-        return [np.ascontiguousarray(flip(part)) for part in parts]
+        return [np.ascontiguousarray(flip(self._values(points, variable))) for variable in chosen]
+
+    def _values(self, points: Array, variable: Variable) -> Array:
+        values = points[:, self.spans[variable]].reshape(len(points), *variable.shape)
+        return values.astype(variable.node.dtype) if variable.is_discrete else values
 
     def evaluate(self, outputs: Sequence[Node], points: Array, noise: Node, rng: np.random.Generator) -> list[Array]:
-        """As a `Function`, but an output that is one of the variables is a view of `points`."""
-        views = {v.node: points[:, span].reshape(len(points), *v.shape) for v, span in self.spans.items()}
+        """As a `Function`, but an output that is one of the continuous variables is a view of `points`."""
+        views = {v.node: self._values(points, v) for v in self.variables if v.node in outputs}
         own = [views.pop(node, None) for node in outputs]
         computed = iter(
             Function(self, [node for node, view in zip(outputs, own, strict=True) if view is None], noise)(points, rng)
@@ -120,4 +125,5 @@ class Function:
         return results
 
     def flat(self, points: Array, rng: np.random.Generator | None = None) -> Array:
-        return np.hstack([array.reshape(len(points), math.prod(array.shape[1:])) for array in self(points, rng)])
+        parts = [array.reshape(len(points), math.prod(array.shape[1:])) for array in self(points, rng)]
+        return np.hstack(parts) if parts else points[:, :0]

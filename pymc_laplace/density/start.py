@@ -8,16 +8,30 @@ from pytensor.graph.traversal import ancestors as graph_ancestors
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.labels import element_label
 from pymc_laplace.density.space import Function
-from pymc_laplace.errors import LaplaceError, quoted
+from pymc_laplace.errors import LaplaceError, NoStartError, quoted
 from pymc_laplace.support.arrays import Array
-from pymc_laplace.tape import Node, ancestors
+from pymc_laplace.tape import Node, ancestors, watching
 from pymc_laplace.tape import primitives as prim
 
 _SPREADS = (1e-6, 0.1, 1, 2, 4, 8, 30, 100, 1e3, 1e4, 1e6, 1, 3, 10)
+_SHIFTS = np.append(0, np.outer(2 ** np.arange(21), [1, -1]))
+
+
+def possible_values(bound: BoundModel, start: Array) -> Array:
+    """The start with each discrete variable shifted as little as leaves the fewest terms impossible."""
+    point, terms = np.where(np.isfinite(start), start, 0.0), Function(bound.space, list(bound.terms.values()))
+    for variable in [variable for variable in bound.space.variables if variable.is_discrete] * 2:
+        if np.isfinite(terms.flat(point[None])).all():
+            break
+        candidates = np.tile(point, (len(_SHIFTS), 1))
+        candidates[:, bound.space.spans[variable]] += _SHIFTS[:, None]
+        with watching():  # an index may be out of range there
+            point = candidates[(~np.isfinite(terms.flat(candidates))).sum(axis=1).argmin()]
+    return point
 
 
 def valid_start(bound: BoundModel, start: Array, rng: np.random.Generator) -> Array:
-    point = np.where(np.isfinite(start), start, 0.0)
+    point = possible_values(bound, start) if bound.space.is_discrete.any() else np.where(np.isfinite(start), start, 0.0)
     if _best_valid(bound, point[None]) is not None:
         return point
     terms = Function(bound.space, list(bound.terms.values()))
@@ -35,6 +49,7 @@ def valid_start(bound: BoundModel, start: Array, rng: np.random.Generator) -> Ar
             rng.random((count, len(point))) < rng.random((count, 1)) + 0.3
         )
         candidates = np.vstack([point, 0 * point, point + spread, point - spread, point + spread * noise])
+        candidates = np.where(bound.space.is_discrete, candidates.round(), candidates)
         if (best := _best_valid(bound, candidates)) is not None:
             return best
         point = candidates[(~np.isfinite(terms.flat(candidates))).sum(axis=1).argmin()]
@@ -91,15 +106,15 @@ def _explain(bound: BoundModel, point: Array, terms: Function) -> LaplaceError:
         if not len(invalid):
             continue
         if place := _bad_data(bound, factor, np.isnan):
-            return LaplaceError(f"The data that feed `{factor.name}` hold {place}. Drop or fill in those rows.")
+            return NoStartError(f"The data that feed `{factor.name}` hold {place}. Drop or fill in those rows.")
         labels = [element_label(bound.model, factor.name, values.shape[1:], element) for element in invalid[:100]]
         if factor in bound.model.observed_RVs:
-            return LaplaceError(
+            return NoStartError(
                 f"The observations {quoted(labels, 5)} are impossible at every parameter value tried (log density "
                 f"{values.flat[invalid[0]]}). Check that they lie in the likelihood's support and that its arguments "
                 "are valid, or pass `initvals` under which they are possible."
             )
-        return LaplaceError(
+        return NoStartError(
             f"The log density of {quoted(labels, 5)} is {values.flat[invalid[0]]} at every point tried. "
             "Check its arguments, or pass `initvals` at which it is finite."
         )
@@ -107,7 +122,7 @@ def _explain(bound: BoundModel, point: Array, terms: Function) -> LaplaceError:
     names = list(
         dict.fromkeys(variable.name for variable, _ in bound.space.owners(np.flatnonzero(~np.isfinite(slopes))))
     )
-    return LaplaceError(
+    return NoStartError(
         f"The gradient with respect to {quoted(names)} is not finite at any point tried. "
         "Look for a square root, logarithm or power of zero, or for infinite data."
     )

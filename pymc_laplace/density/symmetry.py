@@ -22,7 +22,7 @@ _MOST_PRODUCTS, _MOST_FACTORS = 8, 8
 def reflections(bound: BoundModel) -> list[Array]:
     """Vectors of ±1. Where the draws can change sign factor by factor, the change of all follows from those."""
     signed = [variable for variable in bound.space.variables if variable.transform_name in ("", "zerosum")]
-    ordered = ancestors(bound.terms[factor] for factor in bound.model.observed_RVs + bound.model.potentials)
+    ordered = ancestors(bound.terms[factor] for factor in bound.likelihood)
     known = degrees(ordered, [variable.node for variable in signed])
     products = [n for n in ordered if n.primitive.is_product and all(known.get(arg) == 1 for arg in n.args)]
     found = list[Array]()

@@ -10,14 +10,13 @@ import numpy as np
 
 from pymc_laplace.contracts.approximation import Refusal, columns
 from pymc_laplace.contracts.fit import Estimate, Fit
-from pymc_laplace.errors import LaplaceError, LaplaceWarning
+from pymc_laplace.errors import DEFAULTS, LaplaceWarning, UnservedError
 from pymc_laplace.ladder.last_resort import by_nuts
 from pymc_laplace.ladder.problem import Origin, Problem
 from pymc_laplace.ladder.rungs import Rung, rungs_for
 from pymc_laplace.methods.modes.mirrors import with_mirror_image
 
 logger = logging.getLogger("pymc_laplace")
-_ADVICE = 'The defaults, `method="auto"` and `fallback="nuts"`,'
 
 
 class Outcome(NamedTuple):
@@ -30,9 +29,7 @@ def climb_ladder(problem: Problem) -> Outcome:
     if problem.mirrors:  # a mirror image is found from whole draws
         problem = replace(problem, request=replace(problem.request, wanted=np.arange(problem.density.size)))
     fit, origin = _first_to_pass(problem)
-    unwanted = ("lp", "logq") if problem.options.store_lp is not None and not problem.options.store_lp else ()
-    stats = {name: values for name, values in fit.stats.items() if name not in unwanted}
-    return Outcome(replace(fit, draws=columns(fit.draws, wanted), stats=stats), origin)
+    return Outcome(replace(fit, draws=columns(fit.draws, wanted)), origin)
 
 
 def _first_to_pass(problem: Problem) -> Outcome:
@@ -43,15 +40,13 @@ def _first_to_pass(problem: Problem) -> Outcome:
             return outcome
         failed = [min([*failed, outcome], key=_badness)] if outcome else failed
     reason = "; ".join(dict.fromkeys(filter(None, reasons)))
-    if options.method == "nuts" or (options.method == "auto" and options.fallback == "nuts"):
+    if options.may_sample:
         return _last_resort(problem, reason)
     if options.fallback == "raise" or not failed:
-        raise LaplaceError(
-            f"No Laplace approximation passed its accuracy check: {reason}. {_ADVICE} go on to other methods."
-        )
+        raise UnservedError(reason)
     fit, origin = failed[0]
-    _warn(
-        f"The {origin.method!r} approximation failed its accuracy check: {fit.check.failure}. {_ADVICE} correct this."
+    warn(
+        f"The {origin.method!r} approximation failed its accuracy check: {fit.check.failure}. {DEFAULTS} correct this."
     )
     return failed[0]
 
@@ -92,7 +87,7 @@ def _last_resort(problem: Problem, reason: str) -> Outcome:
     origin = replace(origin, notes={"note": f"{note} {origin.notes.get('note', '')}".strip()})
     outcome = _completed(problem, fit, origin)
     if failure := outcome.fit.check.failure:
-        _warn(f'{failure}. Try `nuts_kwargs={{"target_accept": 0.99}}`, more `draws` or another form.')
+        warn(f'{failure}. Try `nuts_kwargs={{"target_accept": 0.99}}`, more `draws` or another form.')
     return outcome
 
 
@@ -103,5 +98,5 @@ def _badness(outcome: Outcome) -> float:
     return float(measured + bool(outcome.origin.failure))
 
 
-def _warn(message: str) -> None:
+def warn(message: str) -> None:
     warnings.warn(message, LaplaceWarning, skip_file_prefixes=(str(Path(__file__).parents[1]),))

@@ -33,11 +33,12 @@ def log_prior_mass(bound: BoundModel, start: Array) -> tuple[Estimate, str]:
     """Its logarithm, or NaN and the reason. It belongs to the model, so it does not depend on the fit's seed."""
     if improper := [rv.name for rv in bound.graphs.improper]:
         return Estimate(), f"The prior of {quoted(improper)} is improper, so the evidence is undefined."
-    known = {variable: _own_mass(bound, variable) for variable in bound.space.variables}
+    known = {variable: _own_mass(bound, variable) for variable in bound.space.variables if not variable.is_discrete}
     parts, unknown = [], [variable for variable, mass in known.items() if mass is None]
     if unknown:
         prior = bound.prior_of(unknown)
-        estimate = _integral(prior, start[bound.space.coordinates(prior.space.variables)])
+        own = bound.space.coordinates(prior.space.variables)
+        estimate = Estimate() if prior.space.is_discrete.any() else _integral(prior, start[own])
         is_taken_on_trust = prior.size > _MOST_INTEGRATED or abs(estimate.value) < _SIGNIFICANT * estimate.se
         if not (all(map(is_written_by_hand, unknown)) and is_taken_on_trust):
             known, parts = {v: mass for v, mass in known.items() if v not in prior.space.variables}, [estimate]

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import xarray as xr
 
 from pymc_laplace.checks.convergence import convergence
 from pymc_laplace.contracts.coordinates import Coordinates
@@ -55,10 +56,15 @@ def nuts_fit(bound: BoundModel, guide: Guide, sampler_arguments: Mapping[str, An
     idata = sample_to_the_end(model=model, **{"compute_convergence_checks": False, **sampler_arguments})
     white = idata["posterior"]["whitened"].to_numpy()
     draws, log_volume = guide.coordinates.to_model(guide.linear.move(white.reshape(-1, bound.space.size)).points)
-    stats = {
+    stats = sampler_stats(idata)
+    stats |= {name: stats[name] - log_volume for name in ("lp", "logp") if name in stats}
+    return Fit(np.ascontiguousarray(draws), convergence(draws.reshape(white.shape), idata), Estimate(), stats)
+
+
+def sampler_stats(idata: xr.DataTree) -> dict[str, Array]:
+    """Those that are one number for each draw."""
+    return {
         str(name): values.to_numpy().reshape(-1)
         for name, values in idata["sample_stats"].data_vars.items()
         if values.ndim == 2 and values.dtype != object
     }
-    stats |= {name: stats[name] - log_volume for name in ("lp", "logp") if name in stats}
-    return Fit(np.ascontiguousarray(draws), convergence(draws.reshape(white.shape), idata), Estimate(), stats)

@@ -19,6 +19,8 @@ from pymc_laplace.density.latent import find_latent, has_many_scales, is_multile
 from pymc_laplace.density.outputs import Outputs
 from pymc_laplace.density.space import Variable
 from pymc_laplace.density.split import OuterModel, SplitModel
+from pymc_laplace.density.start import valid_start
+from pymc_laplace.density.symmetry import reflections
 from pymc_laplace.ladder import diagnosis
 from pymc_laplace.ladder.nested import Integrated, integrate_out, split_model
 from pymc_laplace.ladder.survey import Survey, survey
@@ -86,10 +88,10 @@ class Problem:
         is_large = size > _MOST_SURVEYED or size * self.density.cost > _DEAR_HESSIAN or self._has_many_scales
         if not (self.is_multilevel and is_large) or self.options.method in ("gaussian", "corrected"):
             return True
-        return bool(bound.graphs.improper) or self.density.has_mixture or self.centring.is_plain or self._has_mirror
+        return bool(bound.graphs.improper) or self.density.has_mixture or self.centring.is_plain or self.has_mirror
 
     @cached_property
-    def _has_mirror(self) -> bool:
+    def has_mirror(self) -> bool:
         point = self.start + np.random.default_rng(0).uniform(0, _OFF_CENTRE, len(self.start))
         own = self.bound.log_likelihood(point)
         return any(np.isclose(self.bound.log_likelihood(point * signs), own, rtol=_SAME) for signs in self.mirrors)
@@ -153,7 +155,7 @@ class Problem:
         elif self.is_multilevel:
             # Around a multilevel model's joint mode, a ridge is a funnel, and Laplace's formula misjudges its mass.
             candidate, found = replace(at_mode.candidate, regions=[self.survey.modes]), self.survey
-            if not (self.centring.is_plain or len(found.shares) * found.copies > 1 or self._has_mirror):
+            if not (self.centring.is_plain or len(found.shares) * found.copies > 1 or self.has_mirror):
                 candidate = replace(candidate, approximation=self._around_start())
         else:
             candidate = at_mode.candidate
@@ -229,6 +231,13 @@ def changed(
     if isinstance(transport, Refusal):
         return transport
     return replace(proposal, candidate=replace(proposal.candidate, approximation=transport))
+
+
+def problem_for(
+    bound: BoundModel, density: Density, guess: Array, options: Options, wanted: Array, rng: np.random.Generator
+) -> Problem:
+    start, request = valid_start(bound, guess, rng), request_for(density, options, wanted, rng)
+    return Problem(bound, density, start, Outputs(bound, options.var_names), options, request, reflections(bound))
 
 
 def request_for(density: Density, options: Options, wanted: Array, rng: np.random.Generator) -> Request:

@@ -13,10 +13,11 @@ from pymc_laplace.tape.derivatives.gradient import NoDerivativeError, adjoints, 
 from pymc_laplace.tape.derivatives.hessian import Entries, is_transparent, structured_entries
 from pymc_laplace.tape.derivatives.rebuilding import for_gradient, substituted
 from pymc_laplace.tape.derivatives.scales import prior_of, squared_multiplier
+from pymc_laplace.tape.derivatives.stacking import stack, stacked
 from pymc_laplace.tape.derivatives.tangents import Tangents, UnstructuredError
-from pymc_laplace.tape.elementwise import add, apply, is_check, multiply
+from pymc_laplace.tape.elementwise import add, apply, is_check, multiply, switch
 from pymc_laplace.tape.failures import OpError, abbreviated, watching
-from pymc_laplace.tape.kernels import side_by_side
+from pymc_laplace.tape.kernels import as_slice, side_by_side
 from pymc_laplace.tape.lanes.loop import LANES
 from pymc_laplace.tape.lanes.plan import Plan
 from pymc_laplace.tape.lanes.program import LaneProgram, cost_of_plan
@@ -24,22 +25,27 @@ from pymc_laplace.tape.lower.audit import Translator, lower_any
 from pymc_laplace.tape.lower.opaque import InexpressibleError, flip, from_pytensor, is_generator
 from pymc_laplace.tape.lower.raising import raised
 from pymc_laplace.tape.lower.sealed import core_op, variables_of
-from pymc_laplace.tape.moves import broadcast, gather, reshape
+from pymc_laplace.tape.moves import broadcast, element_ids, gather, reshape, scatter, whole
 from pymc_laplace.tape.node import Node, ancestors, compact, constant, dependents, placeholder
+from pymc_laplace.tape.picking import Picker
 from pymc_laplace.tape.program import Program
 from pymc_laplace.tape.ranges import bounds
-from pymc_laplace.tape.reductions import is_log_sum_exp, matmul, total
+from pymc_laplace.tape.reductions import cumulative_sum, is_log_sum_exp, log_sum_exp, matmul, sum_axes, total
 from pymc_laplace.tape.structure.convexity import is_concave
 from pymc_laplace.tape.structure.degree import degree_of, degrees
+from pymc_laplace.tape.structure.dependence import Dependence, Reads, pieces
 from pymc_laplace.tape.structure.repeats import without_repeats
 from pymc_laplace.tape.structure.rows import MOST_PREDICTORS, NotRowwiseError, Rows, summands
+from pymc_laplace.tape.structure.steps import steps_of
 from pymc_laplace.tape.structure.subset import RowSlicer
+from pymc_laplace.tape.structure.support import limits
 from pymc_laplace.tape.structure.zeros import split_by_zeros
 
 __all__ = [
     "LANES",
     "MOST_PREDICTORS",
     "Block",
+    "Dependence",
     "Entries",
     "InexpressibleError",
     "LaneProgram",
@@ -47,8 +53,10 @@ __all__ = [
     "Node",
     "NotRowwiseError",
     "OpError",
+    "Picker",
     "Plan",
     "Program",
+    "Reads",
     "RowSlicer",
     "Rows",
     "Tangents",
@@ -59,6 +67,7 @@ __all__ = [
     "adjoints",
     "ancestors",
     "apply",
+    "as_slice",
     "bounds",
     "broadcast",
     "compact",
@@ -66,9 +75,11 @@ __all__ = [
     "constant",
     "core_op",
     "cost_of_plan",
+    "cumulative_sum",
     "degree_of",
     "degrees",
     "dependents",
+    "element_ids",
     "flip",
     "for_gradient",
     "from_pytensor",
@@ -79,22 +90,32 @@ __all__ = [
     "is_generator",
     "is_log_sum_exp",
     "is_transparent",
+    "limits",
+    "log_sum_exp",
     "lower_any",
     "matmul",
     "multiply",
+    "pieces",
     "placeholder",
     "primitives",
     "prior_of",
     "raised",
     "reshape",
+    "scatter",
     "side_by_side",
     "split_by_zeros",
     "squared_multiplier",
+    "stack",
+    "stacked",
+    "steps_of",
     "structured_entries",
     "substituted",
+    "sum_axes",
     "summands",
+    "switch",
     "total",
     "variables_of",
     "watching",
+    "whole",
     "without_repeats",
 ]

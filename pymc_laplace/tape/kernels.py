@@ -142,6 +142,8 @@ def as_slice(index: Array) -> Array | slice:
 
 def side_by_side(arrays: Sequence[Array]) -> Array:
     """Batched arrays, flattened and joined."""
+    if not arrays:
+        return np.zeros((1, 0))
     batch = max(map(len, arrays))
     flat = [array.reshape(len(array), math.prod(array.shape[1:])) for array in arrays]
     if len(flat) == 1:

@@ -132,3 +132,8 @@ def reduce_axes(primitive: Primitive, x: Node, axes: Sequence[int], dtype: objec
         return x
     shape = tuple(1 if axis in axes else length for axis, length in enumerate(x.shape))
     return operation(primitive, (x,), shape, dtype, axes, axes)
+
+
+def whole(x: Node) -> Node:
+    """The Hessian of a term that reads this is taken by products, with no attempt to find its structure."""
+    return operation(prim.WHOLE, (x,), x.shape)

@@ -121,7 +121,7 @@ def ancestors(outputs: Iterable[Node], stop: Iterable[Node] = ()) -> list[Node]:
 
 def dependents(ordered: Iterable[Node], sources: Iterable[Node], smooth: bool = False) -> set[Node]:
     """The sources and what depends on them; with `smooth`, only along paths that carry a derivative."""
-    found = set(sources)
+    found = {source for source in sources if not smooth or source.dtype.kind == "f"}
     for node in ordered:
         blocked = smooth and (node.dtype.kind != "f" or node.primitive.derivative is Derivative.ZERO)
         if not blocked and not found.isdisjoint(node.args):

@@ -174,6 +174,9 @@ BROADCAST = _move("broadcast", kernels.broadcast, cost=0)
 GATHER = _move("gather", kernels.gather)
 CAST = Primitive("cast", kernels.cast, Derivative.ZERO, interval=intervals.hull)
 
+WHOLE = Primitive("whole", lambda _: np.asarray, Derivative.LINEAR)
+"""Its argument, as something whose Jacobian has no compact form."""
+
 # Along axes
 SUM = _sum("sum", kernels.reduction(np.add))
 CUMSUM = _sum("cumsum", kernels.cumulative_sum)

@@ -44,6 +44,8 @@ def _interval(node: Node, if_defined: bool) -> Interval:
         return Interval(0.0, 1.0) if node.dtype == bool else FINITE
     if node.primitive is prim.INPUT:
         return node.facts[Interval]
+    if source := _indexed(node):  # an index out of range gives NaN
+        return interval(source, if_defined)._replace(may_be_nan=not if_defined)
     if not node.primitive.interval:
         return FINITE if if_defined else UNKNOWN
     args = [_of_matrix(arg.data) if _is_matrix_of(arg, node) else interval(arg, if_defined) for arg in node.args]
@@ -56,9 +58,16 @@ def _interval(node: Node, if_defined: bool) -> Interval:
     return found._replace(high=1.0) if softmax_axes(node) else found
 
 
+def _indexed(node: Node) -> Node | None:
+    """The array of which the node takes some elements at run time."""
+    return node.args[0].args[0] if node.primitive is prim.ITEM and node.args[0].data.reach else None
+
+
 def has_a_domain(node: Node) -> bool:
     """Whether it may be NaN where its arguments are defined."""
     if node.dtype != float or not node.args or node.primitive.is_linear or node.primitive.is_product:
+        return False
+    if _indexed(node) or (node.primitive is prim.OPAQUE and node.data.reach):
         return False
     rule = node.primitive.interval
     return not rule or rule(*(interval(arg, if_defined=True) for arg in node.args)).may_be_nan

@@ -8,8 +8,8 @@ import xarray as xr
 from scipy import stats
 
 from pymc_laplace import LaplaceWarning, validate
-from pymc_laplace.analysis.reference import dispersed_starts
 from pymc_laplace.density.bound import BoundModel
+from pymc_laplace.density.dispersal import dispersed_starts
 from pymc_laplace.density.graphs import ModelGraphs
 from tests.helpers import fit, logistic_model
 

@@ -75,6 +75,7 @@ def pulled_back(node: Node, adjoint: Node, active: set[Node]) -> Iterator[tuple[
 
 _TRANSPOSES: dict[Primitive, Callable[[Node, Shape, Any], Node]] = {
     prim.RESHAPE: lambda adjoint, shape, _: reshape(adjoint, shape),
+    prim.WHOLE: lambda adjoint, *_: adjoint,
     prim.TRANSPOSE: lambda adjoint, _, order: transpose(adjoint, np.argsort(order).tolist()),
     prim.BROADCAST: lambda adjoint, shape, _: sum_to(adjoint, shape),
     prim.SUM: lambda adjoint, shape, _: broadcast(adjoint, shape),

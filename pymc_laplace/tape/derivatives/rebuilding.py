@@ -3,13 +3,16 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from pymc_laplace.tape import primitives as prim
 from pymc_laplace.tape.derivatives.partials import guarded
 from pymc_laplace.tape.elementwise import apply, is_check
 from pymc_laplace.tape.moves import broadcast, element_ids, reshape
-from pymc_laplace.tape.node import Node, ancestors, operation
+from pymc_laplace.tape.node import Node, ancestors, constant, operation
 from pymc_laplace.tape.picking import Picker
 from pymc_laplace.tape.program import cost_of
+from pymc_laplace.tape.reach import picked
 
 _SPARING = 2
 """A gather is worth moving inwards if it takes under one element in so many."""
@@ -22,7 +25,10 @@ def substituted(outputs: Sequence[Node], known: dict[Node, Node]) -> list[Node]:
 
 def for_gradient(term: Node) -> Node:
     """The term where it is possible: without its guards, and so without the elements that only those read."""
-    [plain] = _rewritten([term], {}, _unguarded)
+    in_sums = set(ancestors(node for node in ancestors([term]) if node.primitive is prim.FROZEN))
+    # Inside a log-sum-exp, a guard rules out one summand and not the point.
+    kept = {node: node for node in in_sums if guarded(node) and not is_check(node)}
+    [plain] = _rewritten([term], kept, _unguarded)
     pick = Picker()
 
     def spared(node: Node) -> Node:
@@ -52,4 +58,17 @@ def _on(node: Node, known: Mapping[Node, Node]) -> Node:
         return broadcast(apply(data, *args), node.shape)
     if node.primitive is prim.OPAQUE:
         data = replace(data, operands=[known[x] if isinstance(x, Node) else x for x in data.operands])
+        if all(arg.is_constant for arg in args):  # it is folded with each of its items
+            return Node(prim.OPAQUE, (), args=args, data=data)
+    if node.primitive is prim.ITEM and (folded := _folded(node, args[0])):
+        return folded
     return operation(node.primitive, args, node.shape, node.dtype, data, key=("as", node.serial))
+
+
+def _folded(item: Node, call: Node) -> Node | None:
+    if (reach := call.data.reach) and all(arg.is_constant for arg in call.args[1:]):
+        return picked(call.args[0], reach.places([call.args[index.slot].data for index in reach.indices])[0, ...])
+    if all(arg.is_constant for arg in call.args):
+        with np.errstate(all="ignore"):
+            return constant(call.kernel(*(arg.data for arg in call.args))[item.data][0, ...])
+    return None

@@ -100,7 +100,7 @@ class Plan:
                 return self._times(self._spread(args[0], node.shape), self._spread(args[-1], node.shape))
             case prim.SWITCH if args[0].dtype == bool:
                 return self._switch(*(self._spread(arg, node.shape) for arg in args))
-            case prim.CAST if node.dtype == float:
+            case prim.CAST | prim.WHOLE if node.dtype == float:
                 return self._of(args[0])
             case prim.GATHER if len(args) > 1:
                 return [_joined([self._single(self._of(arg)) for arg in args]).taken(node.data.ravel())]

@@ -76,7 +76,7 @@ def assumptions(graph: Any, known: Known) -> list[Assumption] | None:
 
 
 def _is_foreign_call(node: Node) -> bool:
-    return node.primitive is prim.OPAQUE and type(core_op(node.data.apply)) not in _CORE_CALLS
+    return node.primitive is prim.OPAQUE and not (node.data.reach or type(core_op(node.data.apply)) in _CORE_CALLS)
 
 
 def _varying(graph: Any, known: Known) -> Iterator[Apply]:

@@ -7,7 +7,13 @@ from typing import Any
 
 import numpy as np
 from pytensor.graph.basic import Apply
-from pytensor.tensor.subtensor import AdvancedSubtensor, IncSubtensor, Subtensor, unflatten_index_variables
+from pytensor.tensor.subtensor import (
+    AdvancedIncSubtensor,
+    AdvancedSubtensor,
+    IncSubtensor,
+    Subtensor,
+    unflatten_index_variables,
+)
 
 from pymc_laplace.support.arrays import Array, Shape
 from pymc_laplace.tape.elementwise import add, cast
@@ -25,6 +31,7 @@ from pymc_laplace.tape.lower.opaque import (
 from pymc_laplace.tape.moves import broadcast, element_ids, gather, reshape, scatter, transpose
 from pymc_laplace.tape.node import Node, constant
 from pymc_laplace.tape.program import examples
+from pymc_laplace.tape.reach import Index, Reach
 
 _MOST_REMEMBERED = 2**16
 """A budget of half a megabyte for the places that one Op's indices have picked."""
@@ -65,7 +72,29 @@ def select(apply: Apply, x: Node, *settings: Any) -> list[Any]:
     return [gather([x], np.asarray(index).T) for index in picks]
 
 
-def _places_at_run_time(apply: Apply, x: Node, settings: Sequence[Any]) -> tuple[Callable[..., Array], Shape]:
+def _reach(apply: Apply, x: Node, settings: Sequence[Any]) -> Reach | None:
+    """None for a mask, which may span several axes."""
+    args = nodes_among([x, *settings])
+    if not x.size or any(node.dtype == bool for node in args[1:]):
+        return None
+    slots = [slot for slot, node in enumerate(args) if slot and not node.is_constant]
+    given = [node.value.T[()] if isinstance(node, Node) and node.is_constant else node for node in settings]
+    entries = list(unflatten_index_variables(given, apply.op.idx_list))
+    zeros = [np.zeros(entry.shape[::-1], int) if isinstance(entry, Node) else entry for entry in entries]
+    axes, indices = [axis for axis, entry in enumerate(entries) if isinstance(entry, Node)], []
+    for slot, axis in zip(slots, axes, strict=True):
+        # An array that counts along this axis shows where NumPy puts the index's own elements.
+        shape, own = x.shape[::-1], args[slot]
+        counter = np.arange(own.size).reshape(-1, *[1] * (x.ndim - 1 - axis))
+        counter = np.broadcast_to(counter, (*shape[:axis], own.size, *shape[axis + 1 :]))
+        elements = np.asarray(counter[*zeros[:axis], _ids(own), *zeros[axis + 1 :]]).T
+        indices.append(Index(slot, elements, math.prod(shape[:axis]), shape[axis]))
+    return Reach(np.asarray(_ids(x)[*zeros]).T, indices)
+
+
+def _places_at_run_time(
+    apply: Apply, x: Node, settings: Sequence[Any]
+) -> tuple[Callable[..., Array], Shape, Reach | None]:
     """From integer indices that vary to the flat numbers of the elements that they pick, and the shape of those.
 
     The numbers are -1 where an index is out of range. Indices that all members share, such as a Scan's counter, are
@@ -79,7 +108,13 @@ def _places_at_run_time(apply: Apply, x: Node, settings: Sequence[Any]) -> tuple
     perform, known = Performer(apply, [_ids(x), *settings]), dict[tuple[bytes, ...], Array]()
     [(shape, _)] = output_types(apply, perform, examples(indices))
 
+    reach = _reach(apply, x, settings)
+
     def places(*arrays: Array) -> Array:
+        if reach and max(map(len, arrays)) > 1:
+            found = reach.places([arrays[index.slot - 1] for index in reach.indices])
+            if found.min(initial=0) >= 0:  # otherwise PyTensor is to say what is wrong
+                return found.reshape(len(found), math.prod(shape))
         key = tuple(array.tobytes() for array in arrays)
         if (ids := known.get(key)) is None:
             ids = perform.for_each_member([(shape, float)], *arrays)[0]
@@ -88,13 +123,13 @@ def _places_at_run_time(apply: Apply, x: Node, settings: Sequence[Any]) -> tuple
                 known[key] = ids
         return ids
 
-    return places, shape
+    return places, shape, reach
 
 
 def _select_at_run_time(apply: Apply, x: Node, settings: Sequence[Any]) -> list[Node]:
     if not isinstance(apply.op, Subtensor | AdvancedSubtensor):
         raise InexpressibleError
-    places, shape = _places_at_run_time(apply, x, settings)
+    places, shape, reach = _places_at_run_time(apply, x, settings)
 
     def kernel(array: Array, *indices: Array) -> list[Array]:
         ids, flat = places(*indices), side_by_side([array])
@@ -103,13 +138,14 @@ def _select_at_run_time(apply: Apply, x: Node, settings: Sequence[Any]) -> list[
             picked = np.where(ids < 0, np.nan, picked)
         return [picked.reshape(len(picked), *shape)]
 
-    return opaque(Call(apply, [x, *settings], math.prod(shape), calls=10), kernel, [(shape, x.dtype)])
+    return opaque(Call(apply, [x, *settings], math.prod(shape), calls=10, reach=reach), kernel, [(shape, x.dtype)])
 
 
 def _update_at_run_time(apply: Apply, x: Node, y: Node, settings: Sequence[Any]) -> list[Node]:
-    """At plain integers and slices, which name no place twice."""
-    selection = Subtensor(apply.op.idx_list).make_node(apply.inputs[0].type(), *apply.inputs[2:])
-    places, shape = _places_at_run_time(selection, x, settings)
+    """At integers, slices and arrays of integers. Increments at one place add up."""
+    selecting = Subtensor if type(apply.op) is IncSubtensor else AdvancedSubtensor
+    selection = selecting(apply.op.idx_list).make_node(apply.inputs[0].type(), *apply.inputs[2:])
+    places, shape, _ = _places_at_run_time(selection, x, settings)
     stretched = np.broadcast_to(_ids(y), shape[::-1]).T.ravel()
 
     def kernel(array: Array, values: Array, *indices: Array) -> list[Array]:
@@ -117,7 +153,11 @@ def _update_at_run_time(apply: Apply, x: Node, y: Node, settings: Sequence[Any])
         result = np.empty((max(len(array), len(values), len(ids)), x.size))
         result[:] = side_by_side([array])
         at = (slice(None), ids[0]) if len(ids) == 1 else (np.arange(len(ids))[:, None], ids)
-        result[at] = values if apply.op.set_instead_of_inc else result[at] + values
+        if selecting is Subtensor:
+            result[at] = values if apply.op.set_instead_of_inc else result[at] + values
+        else:
+            flat, values = np.broadcast_arrays(np.maximum(ids, 0) + x.size * np.arange(len(result))[:, None], values)
+            result += np.bincount(flat.ravel(), values.ravel(), result.size).reshape(result.shape)
         if ids.min(initial=0) < 0:
             result = np.where((ids < 0).any(axis=1, keepdims=True), np.nan, result)
         return [result.reshape(len(result), *x.shape)]
@@ -128,7 +168,8 @@ def _update_at_run_time(apply: Apply, x: Node, y: Node, settings: Sequence[Any])
 def update(apply: Apply, *operands: Any) -> list[Any]:
     """`set_subtensor` and `inc_subtensor`."""
     x, y, settings = operands[0], operands[1], _settings(apply, list(operands), 2)
-    if settings is None and type(apply.op) is IncSubtensor and x.dtype == float:
+    adds_up = type(apply.op) is AdvancedIncSubtensor and not (apply.op.set_instead_of_inc or apply.op.ignore_duplicates)
+    if settings is None and (type(apply.op) is IncSubtensor or adds_up) and x.dtype == float:
         with suppress(InexpressibleError):
             return _update_at_run_time(apply, x, y, operands[2:])
     if settings is None or not (apply.op.set_instead_of_inc or x.dtype == float):

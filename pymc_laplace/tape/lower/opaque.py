@@ -21,6 +21,7 @@ from pymc_laplace.tape import primitives as prim
 from pymc_laplace.tape.lower.sealed import MODE, Sealed, core_op
 from pymc_laplace.tape.node import Node, constant, operation
 from pymc_laplace.tape.program import examples
+from pymc_laplace.tape.reach import Reach
 
 type Operands = Sequence[Any]
 """One entry for each input of a PyTensor node: a `Node`, or a plain object such as a sparse matrix."""
@@ -50,6 +51,7 @@ class Call:
     kernel: Callable[..., Sequence[Array]] | None = None
     absorbing: Callable[..., Sequence[Array]] | None = None
     """A form of the kernel in whose products zero wins over NaN and infinity."""
+    reach: Reach | None = None
 
 
 def flip(array: Array) -> Array:

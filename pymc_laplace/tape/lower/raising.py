@@ -41,7 +41,7 @@ def _step(node: Node, args: list[Any]) -> Any:
             return pt.constant(np.array(node.value), dtype=node.dtype.name)
         case prim.ITEM if node.data < len(args[0]):
             return args[0][node.data].T
-        case prim.RESHAPE:
+        case prim.RESHAPE | prim.WHOLE:
             return args[0].reshape(node.shape)
         case prim.TRANSPOSE:
             return args[0].transpose(node.data)

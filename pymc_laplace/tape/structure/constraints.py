@@ -114,6 +114,8 @@ def _is_bounded_below(node: Node) -> bool:
 
 def _always_hold(conditions: list[Node]) -> bool:
     rng, inputs = np.random.default_rng(0), [node for node in ancestors(conditions) if node.primitive is prim.INPUT]
+    if any(node.dtype != float for node in inputs):  # nothing is analytic in a discrete value
+        return False
     noise = (rng.standard_normal((*node.shape, len(_PROBE_SCALES))) * _PROBE_SCALES for node in inputs)
     points = [node.data + np.moveaxis(offsets, -1, 0) for node, offsets in zip(inputs, noise, strict=True)]
     with failures.watching():

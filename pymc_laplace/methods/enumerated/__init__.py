@@ -1,0 +1,1 @@
+"""Many configurations of discrete values, each with a Gaussian for the continuous ones, fitted as one batch."""
