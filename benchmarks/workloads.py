@@ -15,6 +15,8 @@ from pytensor.tensor import TensorVariable
 from scipy.fft import idctn
 from scipy.special import expit, softmax
 
+from benchmarks.discrete_workloads import DISCRETE
+
 LOGISTIC_PRIOR_SD = 2.5
 VERBAGG_PREDICTORS = ["Anger", "Gender", "btype", "situ"]
 
@@ -228,6 +230,8 @@ WORKLOADS: dict[str, Callable[[], pm.Model]] = {
     **{name: partial(grouped_binary, rows) for name, rows in GROUPED_ROWS.items()},
     "icar_100x100": partial(icar_grid, 100),
     "sparse_horseshoe": sparse_horseshoe,
+    "horseshoe_100x2000": partial(sparse_horseshoe, 100, 2_000),
+    **DISCRETE,
 }
 
 # Where draws of every variable would fill the memory, the variables to ask for.

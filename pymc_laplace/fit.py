@@ -175,7 +175,7 @@ class Laplace:
         return float(density.logp(flat[None])[0])
 
     def grad(self, point: ArrayLike) -> Array:
-        """The gradient of :meth:`logp`."""
+        """The gradient of :meth:`logp`. It is zero for discrete values."""
         density, flat = self._density_at(point)
         return density.logp_grad(flat[None])[1][0]
 

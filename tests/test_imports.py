@@ -10,7 +10,13 @@ import pymc_laplace
 
 PACKAGE = Path(pymc_laplace.__file__).parent
 PAGE = (Path(__file__).parents[1] / "docs" / "contributing.md").read_text(encoding="utf-8")
-TAPE_FOLDERS = {"tape": set(), "lower": set(), "structure": set(), "derivatives": {"lower", "structure"}}
+TAPE_FOLDERS = {
+    "tape": set(),
+    "lower": set(),
+    "structure": set(),
+    "lanes": set(),
+    "derivatives": {"lower", "structure"},
+}
 
 
 def imported(path):

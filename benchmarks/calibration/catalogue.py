@@ -8,6 +8,7 @@ from benchmarks.calibration.families import (
     conjugate,
     curves,
     dear,
+    discrete,
     graphs,
     linear_mixed,
     many_scales,
@@ -36,6 +37,7 @@ KINDS = {
     "modes": (mirrors, modes),
     "many scales": (many_scales,),
     "dear densities": (dear,),
+    "discrete": (discrete,),
     "overflow": (overflow,),
     "misread graphs": (graphs, operations),
 }

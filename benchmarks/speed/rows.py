@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from benchmarks.discrete_workloads import DISCRETE
 from benchmarks.engines import OURS
 from benchmarks.workloads import REGRESSIONS
 
@@ -26,6 +27,7 @@ ROWS = [
     *(Row(f"{family}_small", "gaussian", "pymc-extras", "5× warm") for family in REGRESSIONS),
     *(Row(f"{family}_tall", call, "pymc-extras", "10×") for family in REGRESSIONS for call in ("gaussian", OURS)),
     Row("sparse_horseshoe", OURS, "pm.sample", "0.8×"),
+    Row("horseshoe_100x2000", OURS, "nutpie", "5×"),
     Row("cbpp", OURS, "nutpie", "5×"),
     Row("verbagg", OURS, "nutpie", "20×"),
     Row("verbagg", OURS, "glmmTMB", "1×"),
@@ -35,4 +37,5 @@ ROWS = [
     Row("grouped_binary_100k", OURS, "glmmTMB", "2×"),
     Row("grouped_binary_1m", OURS, "glmmTMB", "2×, at most 10 times the time and memory of a tenth"),
     Row("icar_100x100", OURS, "nutpie", "20×"),
+    *(Row(name, OURS, *peer) for name in DISCRETE for peer in (("pm.sample", "10× warm"), ("marginalize", "5× warm"))),
 ]

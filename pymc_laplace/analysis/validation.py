@@ -27,6 +27,8 @@ logger = logging.getLogger("pymc_laplace")
 LIMITS = {"mean": 0.1, "sd": 0.1, "q05": 0.25, "q95": 0.25}
 """The accuracy promise, in posterior sds."""
 _TAILS = (0.05, 0.95)
+_JUMP_ERRORS = 4
+"""A jump within so many Monte Carlo errors of a quantile's level may fall on either side of it."""
 _WRONG_VERDICT_RATE = 0.05
 """The most often that a row beyond its limit passes, and that a table within its limits has a row that fails."""
 
@@ -149,7 +151,17 @@ def _monte_carlo_errors(draws: Array, most_effective: float) -> Array:
     with np.errstate(all="ignore"):
         errors = np.array([array_stats.mcse(draws, 0, 1, method, level) for method, level in kinds])
         inflation = np.sqrt(np.fmax(1, array_stats.ess(draws, 0, 1, "mean") / most_effective))
+    is_whole = ~(draws % 1).any(axis=(0, 1))
+    errors[:, is_whole] = np.fmax(errors[:, is_whole], _granularity(draws[..., is_whole]))
     return np.where(np.ptp(draws, axis=(0, 1)) == 0, 0, errors * inflation)
+
+
+def _granularity(draws: Array) -> Array:
+    """Whole numbers' statistics move in jumps: an sd by one rare value, and a quantile to the next value."""
+    count = draws.shape[0] * draws.shape[1]
+    reach = min(_JUMP_ERRORS * np.sqrt(_TAILS[0] / count), _TAILS[0])
+    jumps = [np.ptp(np.quantile(draws, [level - reach, level + reach], axis=(0, 1)), axis=0) / 2 for level in _TAILS]
+    return np.array([0 * jumps[0], 0 * jumps[0] + count**-0.5, *jumps])
 
 
 def in_limits(table: pd.DataFrame, suffix: str) -> Array:

@@ -114,14 +114,19 @@ def flat_prior_on_a_log_scale():
     pm.Normal("y", pm.Normal("effect", 0, pt.exp(pm.Flat("log_tau")), shape=5)[GROUP], observed=Y + GROUP / 3)
 
 
-@refused("`k`", "discrete", "pm.sample")
-def discrete_parameter():
-    pm.Normal("y", pm.Poisson("k", 3), observed=Y)
+@refused("`k`", "empty support")
+def discrete_parameter_without_values():
+    pm.Normal("y", pm.DiscreteUniform("k", 3, 1), observed=Y)
 
 
-@refused("`k_unobserved`", "discrete")
-def missing_discrete_predictor():
-    pm.Normal("y", pm.Poisson("k", 3, observed=np.where(X > 0.9, np.nan, GROUP)), observed=Y)
+@refused("`y[2]`", "impossible")
+def observation_that_no_row_value_allows():
+    pm.Binomial("y", 3, pm.Bernoulli("z", 0.5, shape=5) * pm.Beta("p", 1, 1), observed=[0, 1, 4, 0, 2])
+
+
+@refused("`y[1]`", "impossible")
+def observation_that_no_count_allows():
+    pm.Binomial("y", pm.DiscreteUniform("n", 1, 9), pm.Beta("p", 1, 1), observed=[3, 12])
 
 
 @refused("`x`")

@@ -5,6 +5,7 @@ quantity have the variance B, its Monte Carlo error is √(B / K), whatever its 
 arXiv 2110.13017). They run until that error is small enough.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -99,7 +100,7 @@ def checked_run(candidate: Candidate, warm: Warm, length: int, most: float, ambi
     `ambition` multiplies the effective draws that are aimed for, though not those that are needed to pass.
     """
     for retry in range(_MOST_RETRIES + 1):
-        run = Run(_shortened(warm, 2) if retry else warm, length)
+        run = Run(_shortened(warm, 2 if retry else 1), length)
         run.advance(length // 2)
         if run.divergent_share <= _BY_CHANCE * _DIVERGENT_SHARE or not _can_retry(run, retry, length, most):
             run.advance(length - length // 2)
@@ -111,7 +112,12 @@ def checked_run(candidate: Candidate, warm: Warm, length: int, most: float, ambi
 
 
 def _shortened(warm: Warm, factor: float) -> Warm:
-    return warm._replace(tuning=warm.tuning._replace(step=warm.tuning.step / factor))
+    """After divergences. Their cause may also be forces that were good enough only at typical points."""
+    if factor == 1:
+        return warm
+    kernel = replace(warm.kernel, forces=warm.kernel.coordinates.forces, dtype=np.float64)
+    state, tuning = kernel.at(warm.state.conditions, warm.state.noise), warm.tuning
+    return warm._replace(kernel=kernel, state=state, tuning=tuning._replace(step=tuning.step / factor))
 
 
 def _can_retry(run: Run, retry: int, transitions: int, most: float) -> bool:
