@@ -31,7 +31,8 @@ class Truth:
     def from_draws(cls, draws: Mapping[str, np.ndarray], ess: float | None = None, **evidence: float) -> Self:
         """From chain × draw × ... arrays."""
         marginals = {name: summarise(values, ess) | summarise_tails(values, ess) for name, values in draws.items()}
-        if not has_correlations(sum(values[0, 0].size for values in draws.values())):
+        has_a_constant = any((summary["trimmed_sd"] == 0).any() for summary in marginals.values())
+        if has_a_constant or not has_correlations(sum(values[0, 0].size for values in draws.values())):
             return cls(marginals, None, **evidence)
         clipped = {name: clip(values, marginals[name]) for name, values in draws.items()}
         return cls(marginals, summarise_correlations(clipped, ess), **evidence)

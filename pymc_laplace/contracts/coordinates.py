@@ -6,7 +6,7 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
-from pymc_laplace.contracts.target import GRADIENT_COST, Integrand, Target
+from pymc_laplace.contracts.target import GRADIENT_COST, Target
 from pymc_laplace.support.arrays import Array
 
 
@@ -80,8 +80,12 @@ class Unchanged:
 class InCoordinates:
     """A target as a density of other coordinates, with the same normaliser."""
 
-    def __init__(self, target: Integrand, coordinates: Coordinates) -> None:
-        self._target, self._coordinates, self.size, self.cost = target, coordinates, target.size, target.cost
+    def __init__(self, target: Target, coordinates: Coordinates) -> None:
+        self._target, self._coordinates = target, coordinates
+        self.size, self.cost, self.overhead = target.size, target.cost, target.overhead
+
+    def logp_grad(self, points: Array) -> tuple[Array, Array]:
+        return self.logp(points), self._coordinates.forces(points)
 
     def logp(self, points: Array) -> Array:
         values, log_volume = self._coordinates.to_model(points)

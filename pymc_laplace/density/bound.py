@@ -70,7 +70,7 @@ class BoundModel:
         value = self.model.rvs_to_values[rv]
         example = np.nan_to_num(start[0, ...].astype(float), posinf=0, neginf=0)
         self._known[value] = node = placeholder(np.asarray(example, float if "float" in value.dtype else value.dtype))
-        return Variable(rv.name, rv, value, self.model.rvs_to_transforms[rv], node, rv in self.graphs.discrete)
+        return Variable(rv.name, rv, value, self.model.rvs_to_transforms[rv], node)
 
     def start_at(self, point: Array) -> None:
         """Opaque Ops that are lowered from now on are first run at this point."""

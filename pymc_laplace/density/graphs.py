@@ -38,6 +38,10 @@ def _ops(variables: Sequence[Any], blockers: Collection[Any] = ()) -> list[Any]:
     return [core_op(x.owner) for x in variables_of(variables, blockers) if x.owner and x not in blockers]
 
 
+def _is_discrete(rv: Any) -> bool:
+    return not rv.dtype.startswith("float")
+
+
 def _without_checks(graphs: Sequence[Any]) -> list[Any]:
     """As PyMC compiles the graphs of a model with `check_bounds=False`."""
 
@@ -59,7 +63,7 @@ class ModelGraphs:
         self.missing = self._drawn_afterwards()
         """Discrete variables and missing truncated outcomes that no term needs, which are drawn after the fit."""
         self.free = [rv for rv in model.free_RVs if rv not in self.missing]
-        self.discrete = [rv for rv in self.free if self._is_discrete(rv)]
+        self.discrete = [rv for rv in self.free if _is_discrete(rv)]
         self._refuse_unsupported()
         factors = self.free + model.observed_RVs + model.potentials
         self.terms = dict(zip(factors, self.without_dims(self._log_densities(factors)), strict=True))
@@ -90,13 +94,9 @@ class ModelGraphs:
         """PyMC gives the missing values of a truncated outcome no transform, so their density has walls."""
         observed = rv.name.removesuffix("unobserved") + "observed"
         if not rv.name.endswith("_unobserved") or observed not in self.model.named_vars:
-            return self._is_discrete(rv) and not self._uses(rv, (CustomDistRV,))
+            return _is_discrete(rv) and not self._uses(rv, (CustomDistRV,))
         is_joint = rv.owner is self.model[observed].owner and getattr(rv.owner.op, "ndim_supp", 1) > 0
-        return not is_joint and (self._is_discrete(rv) or self._uses(rv, (*_WITH_ATOMS, TruncatedRV)))
-
-    def _is_discrete(self, rv: Any) -> bool:
-        base = getattr(rv.owner.op, "base_rv_op", None)  # truncation may give floats
-        return not (rv.dtype.startswith("float") and getattr(base, "dtype", "float").startswith("float"))
+        return not is_joint and (_is_discrete(rv) or self._uses(rv, (*_WITH_ATOMS, TruncatedRV)))
 
     def _refuse_unsupported(self) -> None:
         model = self.model
@@ -112,6 +112,12 @@ class ModelGraphs:
             raise LaplaceError(
                 f"{quoted(mixed)}: a parameter that is partly discrete, with a point mass among continuous values, "
                 "has no density to fit. Build it from a continuous variable and a `pm.Bernoulli`, or by clipping."
+            )
+        bases = {rv.name: getattr(rv.owner.op, "base_rv_op", rv) for rv in self.free if rv not in self.discrete}
+        if floating := [name for name, base in bases.items() if "int" in getattr(base, "dtype", "")]:
+            raise LaplaceError(
+                f"{quoted(floating)}: PyMC treats this truncated discrete distribution as a continuous one. "
+                "Use a `pm.Categorical` over its values, or bound it with a `pm.Potential`."
             )
         if not model.free_RVs:
             raise LaplaceError("The model has no free variables. Give at least one parameter a prior.")

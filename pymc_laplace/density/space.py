@@ -26,7 +26,10 @@ class Variable:
     value: Any
     transform: Any
     node: Node
-    is_discrete: bool = False
+
+    @property
+    def is_discrete(self) -> bool:
+        return self.node.dtype != float
 
     @property
     def shape(self) -> Shape:

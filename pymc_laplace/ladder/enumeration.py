@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import reduce
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,9 @@ from pymc_laplace.checks.quantities import watched
 from pymc_laplace.contracts.approximation import Refusal
 from pymc_laplace.contracts.candidate import Candidate, Quantities
 from pymc_laplace.contracts.fit import Check, Estimate, Fit
+from pymc_laplace.density.centring import Centring
 from pymc_laplace.density.discrete.summed import SummedModel
+from pymc_laplace.density.latent import is_multilevel
 from pymc_laplace.density.outputs import Outputs
 from pymc_laplace.errors import NoStartError, UnservedError
 from pymc_laplace.ladder.climb import climb_ladder
@@ -76,7 +78,7 @@ class Enumeration:
         return self._one_by_one() if isinstance(found, Refusal) and self._count <= _MOST_ONE_BY_ONE else found
 
     def _points(self, numbers: Array) -> Array:
-        return self._target.whole(np.column_stack([np.tile(self._start, (len(numbers), 1)), numbers]))
+        return self._target.to_model(np.column_stack([np.tile(self._start, (len(numbers), 1)), numbers]))
 
     def _exactly(self) -> Mixed:
         """There is no continuous parameter."""
@@ -130,39 +132,55 @@ class Enumeration:
         if work_of_modes(self._count, size, self._target.cost) > _MOST_WORK or self._count * size**2 > _MOST_NUMBERS:
             return Refusal(f"a fit for each of the {self._count:,} configurations would take too long")
         progress.stage("Fitting each configuration")
-        modes = conditional_modes(self._target, self._start)
+        model, every = self._model, self._target.configurations
+        coordinates = Centring.of(model) if self._is_multilevel else None
+        target = Indexed(model.density, model.space.is_discrete, every, coordinates)
+        modes = conditional_modes(target, self._start)
         if not np.isfinite(modes.log_masses.max()):
             raise NoStartError(_NO_MASS)
         if not modes.is_settled.all():
             return Refusal("the continuous parameters have no smooth mode in some configurations")
         kept = np.flatnonzero(modes.log_masses > modes.log_masses.max() - NEGLIGIBLE)
-        target = Indexed(self._model.density, self._model.space.is_discrete, self._target.configurations[kept])
-        gaussians = Gaussians(modes.means[kept], modes.roots[kept], modes.log_masses[kept])
-        fit = self._checked_draws(target, gaussians)
+        target, gaussians = target.only(kept), Gaussians(modes.means[kept], modes.roots[kept], modes.log_masses[kept])
+        fit = self._other_modes(target, gaussians) or self._checked_draws(target, gaussians)
         if isinstance(fit, Refusal):
             return fit
-        return Mixed(replace(fit, draws=target.whole(fit.draws)), special.softmax(modes.log_masses))
+        draws = target.to_model(fit.draws)
+        stats = {"lp": model.density.logp(draws)} if coordinates else fit.stats
+        return Mixed(replace(fit, draws=draws, stats=stats), special.softmax(modes.log_masses))
+
+    @cached_property
+    def _is_multilevel(self) -> bool:
+        """Then there is a mode only in coordinates without funnels, and weights would not see a funnel's neck."""
+        return is_multilevel(self._model.given(self._points(np.array([self._count - 1]))[0]))
+
+    def _other_modes(self, target: Indexed, gaussians: Gaussians) -> Refusal | None:
+        """Those of the heaviest configuration."""
+        centre = gaussians.given(gaussians.typical_conditions(1))(np.zeros((1, gaussians.width))).points
+        point = target.to_model(centre)[0]
+        problem = self._problem(point)
+        found = problem.survey
+        if found.unseen or len(found.gaussians) * found.copies > 1 or problem.has_mirror:
+            return Refusal(found.unseen or "a configuration's posterior has several modes")
+        if self._is_multilevel:
+            return None
+        offsets = np.abs(found.peak.point - point[~target.is_discrete])
+        if found.complication or not found.gaussians or (offsets > _SAME_MODE * found.gaussians[0].sd).any():
+            return Refusal(found.complication or "a configuration's posterior has no single smooth mode")
+        return None
 
     def _checked_draws(self, target: Indexed, gaussians: Gaussians) -> Fit | Refusal:
-        """The heaviest configuration is searched for other modes. Weights would not see a funnel's neck."""
-        centre = gaussians.given(gaussians.typical_conditions(1))(np.zeros((1, gaussians.width))).points
-        problem = self._problem(target.whole(centre)[0])
-        found = problem.survey
-        if not found.gaussians or found.complication or found.copies > 1 or problem.has_mirror:
-            return Refusal(found.complication or "a configuration's posterior is not of one piece")
-        if (np.abs(found.peak.point - centre[0, :-1]) > _SAME_MODE * found.gaussians[0].sd).any():
-            return Refusal("a configuration's posterior has several modes")
         quantities, request = self._watching(target, gaussians), replace(self._request, keeps_failures=False)
-        if not problem.is_multilevel:
+        if not self._is_multilevel:
             fit = resampled_draws(Candidate(target, proposal_from(gaussians, target, self._rng), quantities), request)
             if isinstance(fit, Fit) and fit.check.passed:
                 return fit
-        return refined_draws(Candidate(target, gaussians, quantities), self._request)
+        return refined_draws(Candidate(target, gaussians, quantities), request)
 
     def _watching(self, target: Indexed, gaussians: Gaussians) -> Quantities:
         outputs = IndexedOutputs(Outputs(self._model, self._options.var_names), target)
         smooth = watched(outputs, np.zeros(target.size, int), gaussians, self._rng)
         return replace(
             smooth,
-            derived=lambda points: np.hstack([smooth.derived(points), target.whole(points)[:, target.is_discrete]]),
+            derived=lambda points: np.hstack([smooth.derived(points), target.to_model(points)[:, target.is_discrete]]),
         )

@@ -114,6 +114,11 @@ def flat_prior_on_a_log_scale():
     pm.Normal("y", pm.Normal("effect", 0, pt.exp(pm.Flat("log_tau")), shape=5)[GROUP], observed=Y + GROUP / 3)
 
 
+@refused("`k`", "continuous")
+def discrete_parameter_that_pymc_transforms():
+    pm.Normal("y", pm.Truncated("k", pm.Geometric.dist(0.1), upper=30), observed=Y)
+
+
 @refused("`k`", "empty support")
 def discrete_parameter_without_values():
     pm.Normal("y", pm.DiscreteUniform("k", 3, 1), observed=Y)

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import pymc as pm
@@ -22,20 +23,23 @@ def _choose(log_weights: np.ndarray, rng: Generator) -> np.ndarray:
     return (log_weights + rng.gumbel(size=log_weights.shape)).argmax(axis=0)
 
 
-def _row_truth(priors: Priors, table: Callable[..., np.ndarray]) -> Truth:
-    """`table` gives ln p(value, row) with the values first and the rows last. `first` is the first rows' values."""
+def _row_truth(priors: Priors, table: Callable[..., np.ndarray], *names: str) -> Truth:
+    """`table` gives ln p(value, row) with the values first and the rows last."""
     rng = np.random.default_rng(0)
 
     def first(**draws: np.ndarray) -> np.ndarray:
         parts = zip(*(np.array_split(values[:, None], 64) for values in draws.values()), strict=True)
         return np.vstack([_choose(table(**dict(zip(draws, part, strict=True)))[..., :SHOWN], rng) for part in parts])
 
-    return _grid_truth(priors, lambda **parameters: special.logsumexp(table(**parameters), axis=0), first)
+    return _grid_truth(priors, lambda **parameters: special.logsumexp(table(**parameters), axis=0), first, *names)
 
 
-def _grid_truth(priors: Priors, log_likelihood: LogLikelihood, first: Callable[..., np.ndarray]) -> Truth:
+def _grid_truth(priors: Priors, log_likelihood: LogLikelihood, first: Callable[..., np.ndarray], *names: str) -> Truth:
+    """`first` draws the leading elements of the named variables, given the others."""
     samples = grid_samples(priors, log_likelihood)
-    return first_agreement(each._replace(draws=each.draws | {"first": first(**each.draws)}) for each in samples)
+    truth = first_agreement(each._replace(draws=each.draws | {"first": first(**each.draws)}) for each in samples)
+    shown = truth.marginals["first"] | {"index": np.arange(SHOWN)}
+    return replace(truth, marginals={name: truth.marginals[name] for name in priors} | dict.fromkeys(names, shown))
 
 
 def outlier_flags(seed: int) -> Problem:
@@ -44,13 +48,12 @@ def outlier_flags(seed: int) -> Problem:
     y = rng.normal(1, np.where(rng.random(rows) < share, spread, 1))
     with pm.Model() as model:
         flag = pm.Bernoulli("flag", pm.Beta("share", 1, 4), shape=rows)
-        pm.Deterministic("first", flag[:SHOWN])
         pm.Normal("y", pm.Normal("mean", 0, 3), pm.math.switch(flag, spread, 1), observed=y)
 
     def table(share, mean):
         return np.array([np.log(p) + stats.norm.logpdf(y, mean, sd) for p, sd in ((1 - share, 1), (share, spread))])
 
-    return Problem(model, lambda: _row_truth({"share": stats.beta(1, 4), "mean": stats.norm(0, 3)}, table))
+    return Problem(model, lambda: _row_truth({"share": stats.beta(1, 4), "mean": stats.norm(0, 3)}, table, "flag"))
 
 
 def site_abundance(seed: int) -> Problem:
@@ -60,7 +63,6 @@ def site_abundance(seed: int) -> Problem:
     seen = rng.binomial(rng.poisson(5, sites), chance, (visits, sites))
     with pm.Model() as model:
         count = pm.Poisson("count", pm.Gamma("rate", 5, 1), shape=sites)
-        pm.Deterministic("first", count[:SHOWN])
         pm.Binomial("y", count, pm.Beta("p", 2, 2), observed=seen)
 
     def table(rate, p):
@@ -68,7 +70,7 @@ def site_abundance(seed: int) -> Problem:
         ways = special.xlogy(1, special.comb(n[..., None], seen.T)).sum(axis=-1) - special.gammaln(n + 1)
         return ways + n * (np.log(rate) + visits * np.log1p(-p)) + (total * special.logit(p) - rate)
 
-    return Problem(model, lambda: _row_truth({"rate": stats.gamma(5), "p": stats.beta(2, 2)}, table))
+    return Problem(model, lambda: _row_truth({"rate": stats.gamma(5), "p": stats.beta(2, 2)}, table, "count"))
 
 
 def missing_category(seed: int) -> Problem:
@@ -79,7 +81,6 @@ def missing_category(seed: int) -> Problem:
     x[: rows // 3] = np.nan
     with pm.Model() as model:
         filled = pm.Bernoulli("x", pm.Beta("p", 1, 1), observed=x)
-        pm.Deterministic("first", filled[:SHOWN])
         pm.Poisson("y", pm.math.exp(pm.Normal("slope", 0, 2) * filled), observed=y)
 
     def table(p, slope):
@@ -88,7 +89,9 @@ def missing_category(seed: int) -> Problem:
             [np.where(x == 1 - k, -np.inf, q + stats.poisson.logpmf(y, np.exp(slope * k))) for k, q in options]
         )
 
-    return Problem(model, lambda: _row_truth({"p": stats.uniform(), "slope": stats.norm(0, 2)}, table))
+    return Problem(
+        model, lambda: _row_truth({"p": stats.uniform(), "slope": stats.norm(0, 2)}, table, "x", "x_unobserved")
+    )
 
 
 def change_points(seed: int) -> Problem:
@@ -161,6 +164,32 @@ def indicators(seed: int) -> Problem:
     return Problem(model, find_truth)
 
 
+def indicators_with_a_scale(seed: int) -> Problem:
+    """The slabs share an unknown sd, so each configuration has a funnel. Weak effects put the mass in its neck."""
+    width, size = design(seed, (4, 1.0), (6, 0.15))
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(40, width))
+    y = rng.normal(x[:, :2] @ [size, -size / 2])
+    with pm.Model() as model:
+        slab = pm.Normal("slab", 0, pm.HalfNormal("sd", 1), shape=width)
+        pm.Normal("y", x @ (pm.Bernoulli("used", 0.5, shape=width) * slab), 1, observed=y)
+
+    def find_truth() -> Truth:
+        subsets, step = np.array(list(itertools.product([0, 1], repeat=width))), 0.002
+        kept, sds = x * subsets[:, None], np.arange(step / 2, 6, step)
+        spectra, vectors = np.linalg.eigh(kept.mT @ kept)
+        pulls, precisions = ((y @ kept)[:, None] @ vectors)[:, 0], spectra + sds[:, None, None] ** -2
+        log_masses = (pulls**2 / precisions - np.log(precisions * sds[:, None, None] ** 2)).sum(axis=2) / 2
+        log_masses += (stats.halfnorm.logpdf(sds) + np.log(step / len(subsets)) + stats.norm.logpdf(y).sum())[:, None]
+        cells = rng.choice(log_masses.size, DRAWS, p=special.softmax(log_masses.ravel()))
+        level, chosen = np.unravel_index(cells, log_masses.shape)
+        rotated = rng.normal(pulls[chosen] / precisions[level, chosen], precisions[level, chosen] ** -0.5)
+        draws = {"sd": sds[level], "used": subsets[chosen], "slab": (vectors[chosen] @ rotated[:, :, None])[:, :, 0]}
+        return Truth.from_independent_draws(draws, special.logsumexp(log_masses))
+
+    return Problem(model, find_truth)
+
+
 def hidden_states(seed: int) -> Problem:
     length, shift = design(seed, (30, 2.0), (60, 0.8), (101, 3.0))
     rng = np.random.default_rng(seed)
@@ -168,7 +197,6 @@ def hidden_states(seed: int) -> Problem:
     with pm.Model() as model:
         stay, state = pm.Beta("stay", 2, 1), pm.Bernoulli("state", 0.5, shape=length)
         pm.Potential("moves", pm.math.log(2 * pm.math.switch(pm.math.eq(state[1:], state[:-1]), stay, 1 - stay)).sum())
-        pm.Deterministic("first", state[:SHOWN])
         pm.Normal("y", pm.Normal("shift", 1, 2) * state, 1, observed=y)
 
     def filtered(stay, shift):
@@ -191,7 +219,7 @@ def hidden_states(seed: int) -> Problem:
         return sum(total for total, _ in filtered(stay, shift))
 
     priors = {"stay": stats.beta(2, 1), "shift": stats.norm(1, 2)}
-    return Problem(model, lambda: _grid_truth(priors, log_likelihood, first))
+    return Problem(model, lambda: _grid_truth(priors, log_likelihood, first, "state"))
 
 
 DESIGNS = {
@@ -201,5 +229,6 @@ DESIGNS = {
     change_points: 5,
     unknown_count: 2,
     indicators: 4,
+    indicators_with_a_scale: 2,
     hidden_states: 3,
 }

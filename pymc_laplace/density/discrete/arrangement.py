@@ -60,26 +60,22 @@ def arrangements(bound: BoundModel, windows: Windows) -> Iterator[Arrangement]:
 
 def _kinds(graph: FactorGraph, windows: Windows) -> Array | None:
     """None if some component cannot be summed."""
-    components, bits = graph.components, np.bincount(graph.components, np.log2(graph.counts))
+    sizes, bits = np.bincount(graph.components), np.bincount(graph.components, np.log2(graph.counts))
+    are_chains = is_chain(graph) & (sizes >= _SHORTEST_CHAIN) & _have_few_states(graph, windows)
+    stepped = _times_read(graph, [piece for piece in graph.pieces if piece.steps is not None]) * (sizes == 1)
+    read = _times_read(graph, graph.pieces)
+    most = np.where(stepped, MOST_CONFIGURATIONS, MOST_IN_A_ROW)
+    if (bits > np.log2(most + 0.5))[~are_chains].any():
+        return None
+    if np.exp2(bits[~are_chains]) @ (read - stepped)[~are_chains] > max(_MOST_CELLS, _FEW_PER_ELEMENT * read.sum()):
+        return None
+    alone = _CHAINS - 1 - np.arange(len(bits))
+    return np.select([are_chains, stepped > 0], [_CHAINS, alone], np.ceil(bits.round(9))).astype(int)
+
+
+def _have_few_states(graph: FactorGraph, windows: Windows) -> Array:
     is_cut = np.array([windows[variable].is_cut for variable in graph.variables], bool)[graph.owners]
-    states = np.zeros(len(bits))
-    np.maximum.at(states, components, np.where(is_cut, np.inf, graph.counts))
-    are_chains = is_chain(graph) & (np.bincount(components) >= _SHORTEST_CHAIN) & (states <= MOST_STATES)
-    are_stepped = (_times_read(graph, [p for p in graph.pieces if p.steps is not None]) > 0) & (
-        np.bincount(components) == 1
-    )
-    are_rows, read = ~are_chains & ~are_stepped, _times_read(graph, graph.pieces)
-    read[are_stepped] = _times_read(graph, [piece for piece in graph.pieces if piece.steps is None])[are_stepped]
-    if (bits[are_rows] > np.log2(MOST_IN_A_ROW + 0.5)).any() or (
-        bits[are_stepped] > np.log2(MOST_CONFIGURATIONS)
-    ).any():
-        return None
-    elements = sum(len(piece.elements) for piece in graph.pieces)
-    if np.exp2(bits[~are_chains]) @ read[~are_chains] > max(_MOST_CELLS, _FEW_PER_ELEMENT * elements):
-        return None
-    return np.select(
-        [are_chains, are_stepped], [_CHAINS, _CHAINS - 1 - np.arange(len(bits))], np.ceil(bits.round(9))
-    ).astype(int)
+    return np.bincount(graph.components, is_cut | (graph.counts > MOST_STATES)) == 0
 
 
 def _times_read(graph: FactorGraph, pieces: list[Piece]) -> Array:
@@ -88,7 +84,11 @@ def _times_read(graph: FactorGraph, pieces: list[Piece]) -> Array:
 
 
 def _has_a_global(bound: BoundModel, found: Arrangement) -> bool:
-    graph, priors = found.graph, {variable.rv for variable in bound.space.variables if variable.is_discrete}
+    """Values that choose a continuous variable's prior give it a mode each, so a few of those count as global too."""
+    graph, priors = found.graph, set(bound.graphs.discrete)
+    choose_priors = not priors.issuperset(set(graph.factors).intersection(bound.graphs.free))
+    if choose_priors and np.log2(graph.counts).sum() <= np.log2(MOST_IN_A_ROW):
+        return True
     read = _times_read(graph, [piece for piece in graph.pieces if piece.factor not in priors])
     unread = (bound.terms[factor].size for factor in bound.likelihood if factor not in graph.factors)
     others = (piece.node.size - len(piece.elements) for piece in graph.pieces if piece.factor not in priors)

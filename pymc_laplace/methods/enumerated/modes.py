@@ -84,7 +84,7 @@ class _Search:
             # The highest go first, so that the others are soon known to be negligible.
             pending = np.flatnonzero(~self.is_settled)
             pending = pending[np.argsort(-self.logp[pending], kind="stable")]
-            for block in blocks(len(pending), max(1, BLOCK_ELEMENTS // (size * self._target.target.size))):
+            for block in blocks(len(pending), max(1, BLOCK_ELEMENTS // (size * self._target.density.size))):
                 progress.advance(self.is_settled.sum(), len(self.logp))
                 self._round(pending[block])
         return Modes(self.points, self.roots, self.logp + self.log_volumes + size * LOG_2PI / 2, self.is_settled)

@@ -54,7 +54,8 @@ def _conditions(term: Node) -> Iterator[tuple[Node, bool]]:
 
 
 def _parts(condition: Node, connective: prim.Primitive) -> list[Node]:
-    if condition.primitive is not connective:
+    """PyMC's multivariate distributions join their elements' conditions by `any` or `all`."""
+    if condition.primitive not in (connective, prim.ALL if connective is prim.AND else prim.ANY, prim.RESHAPE):
         return [condition]
     return [part for arg in condition.args for part in _parts(arg, connective)]
 
