@@ -120,6 +120,11 @@ def discrete_parameter_that_pymc_transforms():
 
 
 @refused("`k`", "empty support")
+def bounds_that_cross_for_every_value_of_another():
+    pm.Normal("y", pm.DiscreteUniform("k", pm.DiscreteUniform("low", 5, 7), 3), observed=Y)
+
+
+@refused("`k`", "-inf")
 def discrete_parameter_without_values():
     pm.Normal("y", pm.DiscreteUniform("k", 3, 1), observed=Y)
 
