@@ -10,7 +10,7 @@ from typing import Any
 import pymc as pm
 import xarray as xr
 
-OURS = "ours"
+OURS, BRIEF = "ours", "brief"
 ENGINES = {
     OURS: ("pymc_laplace", "fit_laplace", {"draws": 1_000, "chains": 4}),
     "gaussian": ("pymc_laplace", "fit_laplace", {"draws": 1_000, "chains": 4, "method": "gaussian"}),
@@ -30,9 +30,11 @@ def marginalized(model: pm.Model, **arguments: Any) -> xr.DataTree:
     return recover(pm.sample(model=summed, **arguments), model=summed, random_seed=1)
 
 
-def load_engine(engine: str) -> Callable[..., xr.DataTree]:
-    """Import an engine ahead of the timing. Call the result with `model=`."""
+def load_engine(engine: str, is_brief: bool = False) -> Callable[..., xr.DataTree]:
+    """Import an engine ahead of the timing. Call the result with `model=`. A brief sampler only compiles."""
     module, function, arguments = ENGINES[engine]
+    if is_brief and engine in ("nutpie", "marginalize", "pm.sample"):
+        arguments = arguments | {"draws": 5, "tune": 5}
     if engine == "marginalize":
         import_module("pymc_extras")
     if "nuts_sampler" in arguments:

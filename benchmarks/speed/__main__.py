@@ -11,11 +11,11 @@ from dataclasses import replace
 from functools import cache, partial
 
 from benchmarks import markdown
-from benchmarks.engines import OURS, add_peer_python, python_for
+from benchmarks.engines import BRIEF, OURS, add_peer_python, python_for
 from benchmarks.patterns import matching, union
 from benchmarks.speed.r_peers import R_ENGINES, r_command
 from benchmarks.speed.rows import IMPORT, ROWS, Row
-from benchmarks.timing import Measurement, add_timing_options, measure
+from benchmarks.timing import UNTIMED_LIMIT, Measurement, add_timing_options, measure, measure_warm
 
 WORKLOAD_NAMES = list(dict.fromkeys(row.workload for row in ROWS))
 OUR_TITLES = ["Workload", "Call", "Method", "Seconds, cold / warm", "MB"]
@@ -28,6 +28,7 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", type=matching(WORKLOAD_NAMES), help="workloads, or patterns like '*_tall'")
     parser.add_argument("--ours-only", action="store_true")
+    parser.add_argument("--cache", help="time only warm calls, after a brief one has filled this PyTensor cache")
     parser.add_argument("--rscript", default="Rscript", help="an Rscript that has lme4 and glmmTMB")
     add_peer_python(parser)
     add_timing_options(parser, limit=300)
@@ -41,7 +42,10 @@ def measure_engine(options: argparse.Namespace, workload: str, engine: str) -> M
         return found if found.warm or found.timed_out else replace(found, warm=found.cold)  # R has no cache to warm
     worker = ["time_import", engine] if workload == IMPORT else ["time_fit", workload, engine]
     command = [python_for(engine, options.peer_python), "-m", f"benchmarks.speed.{worker[0]}", *worker[1:]]
-    return measure(command, options.limit, options.repeats)
+    if not options.cache or workload == IMPORT:
+        return measure(command, options.limit, options.repeats)
+    measure_warm([*command, BRIEF], UNTIMED_LIMIT, 1, options.cache)
+    return measure_warm(command, options.limit, options.repeats, options.cache)
 
 
 def measure_and_warn(options: argparse.Namespace, workload: str, engine: str) -> Measurement:

@@ -1,15 +1,15 @@
-"""Time one fit in this process: python -m benchmarks.speed.time_fit WORKLOAD ENGINE."""
+"""Time one fit in this process: python -m benchmarks.speed.time_fit WORKLOAD ENGINE [brief]."""
 
 import sys
 
 from benchmarks import workloads
-from benchmarks.engines import load_engine, method_used
+from benchmarks.engines import BRIEF, load_engine, method_used
 from benchmarks.speed.newton import newton_draws
 from benchmarks.stopwatch import report, stopwatch
 
 
-def time_engine(workload: str, engine: str) -> None:
-    model, fit = workloads.WORKLOADS[workload](), load_engine(engine)
+def time_engine(workload: str, engine: str, is_brief: bool) -> None:
+    model, fit = workloads.WORKLOADS[workload](), load_engine(engine, is_brief)
     options = {"var_names": workloads.VAR_NAMES[workload]} if workload in workloads.VAR_NAMES else {}
     with stopwatch():
         result = fit(model=model, **options)
@@ -23,8 +23,8 @@ def time_newton(workload: str) -> None:
 
 
 if __name__ == "__main__":
-    workload, engine = sys.argv[1:]
+    workload, engine = sys.argv[1:3]
     if engine == "NumPy":
         time_newton(workload)
     else:
-        time_engine(workload, engine)
+        time_engine(workload, engine, BRIEF in sys.argv[3:])
