@@ -63,13 +63,21 @@ class Density:
             self.highest, self._highest_logp = points[logp.argmax()].copy(), logp.max()
         return logp, slopes
 
+    @property
+    def is_differenced(self) -> bool:
+        """Whether a term has no gradient, which then takes two evaluations for each parameter."""
+        return self._gradient[1] is not None
+
     def precision(self, point: Array) -> Precision:
         hessian, rough, layout = self._curvature
         values, sums = hessian(self.space.split(point[None]))
         if rough:
             own = self.space.coordinates(self.space.behind(rough.terms))
-            self._steps = rough._steps = steps = differences.steps_for(self.logp, point)
-            block = differences.central(lambda points: rough.logp_grad(points)[1][:, own], point[None], steps, own)
+            self._steps = steps = differences.steps_for(self.logp, point)
+            if rough.is_differenced:
+                block = differences.second(rough.logp, point, steps, own)
+            else:
+                block = differences.central(lambda points: rough.logp_grad(points)[1][:, own], point[None], steps, own)
             values = np.concatenate([values, block.ravel() / 2])
         return layout.assemble(-values, sums)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property, reduce
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -132,9 +132,10 @@ class Enumeration:
         if work_of_modes(self._count, size, self._target.cost) > _MOST_WORK or self._count * size**2 > _MOST_NUMBERS:
             return Refusal(f"a fit for each of the {self._count:,} configurations would take too long")
         progress.stage("Fitting each configuration")
-        model, every = self._model, self._target.configurations
-        coordinates = Centring.of(model) if self._is_multilevel else None
-        target = Indexed(model.density, model.space.is_discrete, every, coordinates)
+        model, last = self._model, self._points(np.array([self._count - 1]))[0]
+        # A multilevel model has a mode only in coordinates without funnels. The last configuration has all switches on.
+        coordinates = Centring.of(model) if is_multilevel(model.given(last)) else None
+        target = Indexed(model.density, model.space.is_discrete, self._target.configurations, coordinates)
         modes = conditional_modes(target, self._start)
         if not np.isfinite(modes.log_masses.max()):
             raise NoStartError(_NO_MASS)
@@ -142,36 +143,22 @@ class Enumeration:
             return Refusal("the continuous parameters have no smooth mode in some configurations")
         kept = np.flatnonzero(modes.log_masses > modes.log_masses.max() - NEGLIGIBLE)
         target, gaussians = target.only(kept), Gaussians(modes.means[kept], modes.roots[kept], modes.log_masses[kept])
-        fit = self._other_modes(target, gaussians) or self._checked_draws(target, gaussians)
+        fit = self._checked_draws(target, gaussians, bool(coordinates))
         if isinstance(fit, Refusal):
             return fit
         draws = target.to_model(fit.draws)
         stats = {"lp": model.density.logp(draws)} if coordinates else fit.stats
         return Mixed(replace(fit, draws=draws, stats=stats), special.softmax(modes.log_masses))
 
-    @cached_property
-    def _is_multilevel(self) -> bool:
-        """Then there is a mode only in coordinates without funnels, and weights would not see a funnel's neck."""
-        return is_multilevel(self._model.given(self._points(np.array([self._count - 1]))[0]))
-
-    def _other_modes(self, target: Indexed, gaussians: Gaussians) -> Refusal | None:
-        """Those of the heaviest configuration."""
+    def _checked_draws(self, target: Indexed, gaussians: Gaussians, has_funnel: bool) -> Fit | Refusal:
+        """The heaviest configuration is searched for other modes. Weights would not see a funnel's neck."""
         centre = gaussians.given(gaussians.typical_conditions(1))(np.zeros((1, gaussians.width))).points
-        point = target.to_model(centre)[0]
-        problem = self._problem(point)
-        found = problem.survey
-        if found.unseen or len(found.gaussians) * found.copies > 1 or problem.has_mirror:
-            return Refusal(found.unseen or "a configuration's posterior has several modes")
-        if self._is_multilevel:
-            return None
-        offsets = np.abs(found.peak.point - point[~target.is_discrete])
-        if found.complication or not found.gaussians or (offsets > _SAME_MODE * found.gaussians[0].sd).any():
-            return Refusal(found.complication or "a configuration's posterior has no single smooth mode")
-        return None
-
-    def _checked_draws(self, target: Indexed, gaussians: Gaussians) -> Fit | Refusal:
+        problem = self._problem(target.to_model(centre)[0])
+        has_funnel |= problem.is_multilevel
+        if doubt := _doubt_about_the_mode(problem, has_funnel):
+            return Refusal(doubt)
         quantities, request = self._watching(target, gaussians), replace(self._request, keeps_failures=False)
-        if not self._is_multilevel:
+        if not has_funnel:
             fit = resampled_draws(Candidate(target, proposal_from(gaussians, target, self._rng), quantities), request)
             if isinstance(fit, Fit) and fit.check.passed:
                 return fit
@@ -184,3 +171,15 @@ class Enumeration:
             smooth,
             derived=lambda points: np.hstack([smooth.derived(points), target.to_model(points)[:, target.is_discrete]]),
         )
+
+
+def _doubt_about_the_mode(problem: Problem, has_funnel: bool) -> str:
+    """The problem starts where the batch found it. Around a funnel there need be none."""
+    found = problem.survey
+    if found.unseen or len(found.gaussians) * found.copies > 1 or problem.has_mirror:
+        return found.unseen or "a configuration's posterior has several modes"
+    if has_funnel:
+        return ""
+    if not found.gaussians or (np.abs(found.peak.point - problem.start) > _SAME_MODE * found.gaussians[0].sd).any():
+        return "a configuration's posterior has no single smooth mode"
+    return found.complication

@@ -74,7 +74,7 @@ def _recentred_if_simple(problem: Problem) -> Proposal[Transport] | Refusal:
 
 def _reshaped_if_dear(problem: Problem) -> Proposal[Transport] | Refusal:
     is_cheap = problem.density.size <= _FEW_PARAMETERS and problem.density.cost < _CHEAP
-    return Refusal("") if is_cheap or problem.survey.complication else problem.reshaped
+    return Refusal("") if is_cheap or _lacks_gradients(problem) or problem.survey.complication else problem.reshaped
 
 
 def _mixture(problem: Problem) -> Proposal[Mixture] | Refusal:
@@ -171,7 +171,12 @@ def _is_nested_last(problem: Problem) -> bool:
 def _is_adaptive_first(problem: Problem) -> bool:
     """Chains take fewer evaluations than adaptation does, but more calls, and they do not cross between modes."""
     is_tiny = problem.density.size <= _TINY and problem.density.cost < _MODERATE
-    return is_tiny or problem.density.cost < _CHEAP or len(problem.survey.gaussians) > 1
+    return is_tiny or _lacks_gradients(problem) or problem.density.cost < _CHEAP or len(problem.survey.gaussians) > 1
+
+
+def _lacks_gradients(problem: Problem) -> bool:
+    """Weights need none, so they then serve a few parameters sooner than anything else."""
+    return problem.density.size <= _FEW_PARAMETERS and problem.density.is_differenced
 
 
 def _is_dear(problem: Problem) -> bool:

@@ -8,7 +8,8 @@ from pymc_laplace.support.arrays import Array
 
 type Batched = Callable[[Array], Array]
 
-_RELATIVE_STEP = 1e-3
+_RELATIVE_STEP, _SECOND_STEP = 1e-3, 1e-2
+"""In sds. A second difference magnifies a solver's noise far more."""
 _MOST_ROUNDS = 40
 
 
@@ -51,3 +52,16 @@ def central(function: Batched, points: Array, steps: Array, coordinates: Array) 
     values = values.reshape(*moved.shape[:3], *values.shape[1:])
     with np.errstate(invalid="ignore"):
         return ((values[:, 0] - values[:, 1]).swapaxes(1, -1) / (2 * steps[coordinates])).swapaxes(1, -1)
+
+
+def second(logp: Batched, point: Array, steps: Array, coordinates: Array) -> Array:
+    """The Hessian among `coordinates` from values alone: a quarter as many as differences of differences take."""
+    steps = _SECOND_STEP / _RELATIVE_STEP * steps
+    rows, cols = np.triu_indices(len(coordinates), 1)
+    axes = np.eye(len(point))[coordinates] * steps
+    offsets = np.vstack([axes, axes[rows] + axes[cols]])
+    values = logp(point + np.vstack([0 * point, offsets, -offsets]))
+    own, paired = np.split((values[1:] - values[0]).reshape(2, -1).sum(axis=0), [len(axes)])
+    bends = np.diag(own)
+    bends[rows, cols] = bends[cols, rows] = (paired - own[rows] - own[cols]) / 2
+    return bends / np.outer(steps[coordinates], steps[coordinates])

@@ -59,3 +59,22 @@ def test_the_interpolant_is_scipys(degree):
     ours = Interpolant(places, values, degree)
     np.testing.assert_allclose(ours(points), expected, atol=1e-8)
     np.testing.assert_allclose(ours.features(points) @ ours.coefficients, expected, atol=1e-8)
+
+
+def test_a_hessian_without_gradients_takes_fewer_values_than_differences_of_differences():
+    rng, calls = np.random.default_rng(0), []
+    design = rng.normal(size=(12, 7))
+    y = rng.normal(design @ rng.normal(size=7))
+
+    @wrap_py(itypes=[pt.dvector], otypes=[pt.dvector])
+    def predictor(beta):
+        calls.append(None)
+        return design @ beta
+
+    with pm.Model() as model:
+        pm.Normal("y", predictor(pm.Normal("beta", shape=7)), 1, observed=y)
+    laplace = Laplace(model)
+    np.testing.assert_allclose(laplace.hessian(np.zeros(7)), -np.eye(7) - design.T @ design, atol=1e-6)
+    calls.clear()
+    laplace.hessian(np.ones(7))
+    assert len(calls) < 4 * 7**2
