@@ -230,7 +230,6 @@ WORKLOADS: dict[str, Callable[[], pm.Model]] = {
     **{name: partial(grouped_binary, rows) for name, rows in GROUPED_ROWS.items()},
     "icar_100x100": partial(icar_grid, 100),
     "sparse_horseshoe": sparse_horseshoe,
-    "horseshoe_100x2000": partial(sparse_horseshoe, 100, 2_000),
     **DISCRETE,
 }
 

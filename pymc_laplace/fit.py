@@ -252,9 +252,8 @@ class Laplace:
         stored = bound.space.coordinates(needed.variables)
         wanted = stored if bound.is_inside_the_core else np.arange(bound.space.size)
         run = self._run_discrete if bound.graphs.discrete or not bound.space.size else self._run
-        bound, (((fit, origin), fitted), start) = fit_faithfully(
-            bound, guess, partial(run, guess, options, wanted, rng)
-        )
+        bound, (solved, start) = fit_faithfully(bound, guess, partial(run, guess, options, wanted, rng))
+        (fit, origin), fitted = solved
         progress.stage("Mapping the draws back")
         draws = columns(fit.draws, np.searchsorted(wanted, stored))
         corrected, values = faithful_outputs(bound, options.var_names, needed, draws, rng)
@@ -278,9 +277,8 @@ class Laplace:
         self, guess: Array, options: Options, wanted: Array, rng: np.random.Generator, bound: BoundModel
     ) -> tuple[tuple[Solved, Array], Array]:
         """As `_run`. Summed values that are not wanted are drawn only for the audit."""
-        (fit, origin), model = DiscreteFit(bound, options, partial(density_on, options.compile_kwargs), rng).solve(
-            guess
-        )
+        density_of = partial(density_on, options.compile_kwargs)
+        (fit, origin), model = DiscreteFit(bound, options, density_of, rng).solve(guess)
         own = bound.space.coordinates(model.space.variables)
         progress.stage("Drawing the discrete values")
         if np.isin(wanted, own).all():

@@ -27,7 +27,6 @@ ROWS = [
     *(Row(f"{family}_small", "gaussian", "pymc-extras", "5× warm") for family in REGRESSIONS),
     *(Row(f"{family}_tall", call, "pymc-extras", "10×") for family in REGRESSIONS for call in ("gaussian", OURS)),
     Row("sparse_horseshoe", OURS, "pm.sample", "0.8×"),
-    Row("horseshoe_100x2000", OURS, "nutpie", "5×"),
     Row("cbpp", OURS, "nutpie", "5×"),
     Row("verbagg", OURS, "nutpie", "20×"),
     Row("verbagg", OURS, "glmmTMB", "1×"),

@@ -71,7 +71,7 @@ class DiscreteFit:
                 return Solved(_with_note(found[0], model), model), model.widened(found[1], found[0].fit.draws)
             reasons.append(found.reason)
         names = quoted([variable.name for variable in windows])
-        too_many = f"{names} can take over {MOST_CONFIGURATIONS:,} configurations, and form neither rows nor a chain"
+        too_many = f"{names} can take over {MOST_CONFIGURATIONS:,} configurations, and form no small rows or chain"
         return Refusal("; ".join(reasons) or too_many)
 
     def _pose(self, model: SummedModel, guess: Array, options: Options) -> Problem:

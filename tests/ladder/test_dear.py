@@ -9,6 +9,7 @@ import pytest
 from pytensor.compile.ops import wrap_py
 from scipy import integrate, interpolate, stats
 
+from pymc_laplace import Laplace
 from pymc_laplace.checks.spot import spot_checked_draws
 from pymc_laplace.contracts.approximation import Refusal
 from pymc_laplace.contracts.candidate import Candidate, Quantities

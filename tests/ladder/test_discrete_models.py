@@ -120,6 +120,16 @@ def test_a_count_far_beyond_its_first_window():
     assert_moments(draws_of(result, "n"), special.softmax(log_masses) @ n, np.sqrt(2))
 
 
+def test_counts_for_each_row_keep_their_mode_at_zero():
+    with pm.Model():
+        pm.Normal("y", pm.ZeroInflatedPoisson("n", 0.9, 400, shape=4), 150, observed=[200, 200, 200, 200])
+        result = fit()
+    n = np.arange(1_000)
+    masses = (0.9 * stats.poisson.pmf(n, 400) + 0.1 * (n == 0)) * stats.norm.pdf(200, n, 150)
+    assert_evidence(result, 4 * np.log(masses.sum()))
+    assert (draws_of(result, "n") == 0).mean() == pytest.approx(masses[0] / masses.sum(), abs=0.01)
+
+
 def test_a_second_change_point_bounded_by_the_first():
     time = np.arange(12)
     with pm.Model():

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pymc_laplace.density.bound import BoundModel
+from pymc_laplace.density.density import Density
 from pymc_laplace.density.discrete.arrangement import Arrangement
 from pymc_laplace.density.discrete.rows import RowSum
 from pymc_laplace.density.discrete.windows import Windows
@@ -66,7 +67,7 @@ class SummedModel(BoundModel):
         return super().likelihood + self._summed
 
     @cached_property
-    def density(self) -> Any:
+    def density(self) -> Density:
         density = super().density
         if self.sums:  # a single sum is no log-sum-exp over rows, but may have a mode for each of its terms
             density.has_mixture = True

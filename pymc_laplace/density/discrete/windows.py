@@ -16,8 +16,8 @@ from pymc_laplace.tape import Node, Program, limits
 
 MOST_CONFIGURATIONS = 100_000
 """Of the values that are enumerated together."""
-_REACH, _POISSON_SDS, _NEAR = 16, 4, 200
-"""A first window spans so many values and sds around the start, and goes on to a bound that is this near."""
+_REACH, _POISSON_SDS = 16, 4
+"""A first window spans so many values and sds around the start."""
 _PRIOR_DRAWS, _WIDEST_PRIOR, _FEW = 1_000, 4_000, 2
 """For a variable with so few elements, it also spans these draws of the prior, within this distance of the start."""
 _BANDS = 8
@@ -122,5 +122,9 @@ def _around(bound: BoundModel, variable: Variable, support: Window, start: Array
         drawn = bound.prior_points(_PRIOR_DRAWS, rng)[:, bound.space.spans[variable]].ravel()
         values = np.append(values, drawn[np.abs(drawn - values.mean()) < _WIDEST_PRIOR])
     reach = np.ceil(_REACH + _POISSON_SDS * np.sqrt(np.abs(values).max()))
-    low, high = (np.clip(end, support.least, support.most) for end in (values.min() - reach, values.max() + reach))
-    return replace(support, low=np.where(low - support.least < _NEAR, support.least, low), high=high)
+    low, high = values.min() - reach, values.max() + reach
+    if 0 < low < MOST_CONFIGURATIONS / 2:  # a count may have a mode of its own at zero
+        low = -_REACH
+    return replace(
+        support, low=np.clip(low, support.least, support.most), high=np.clip(high, support.least, support.most)
+    )
