@@ -151,8 +151,8 @@ def _monte_carlo_errors(draws: Array, most_effective: float) -> Array:
     with np.errstate(all="ignore"):
         errors = np.array([array_stats.mcse(draws, 0, 1, method, level) for method, level in kinds])
         inflation = np.sqrt(np.fmax(1, array_stats.ess(draws, 0, 1, "mean") / most_effective))
-    is_whole = ~(draws % 1).any(axis=(0, 1))
-    errors[:, is_whole] = np.fmax(errors[:, is_whole], _granularity(draws[..., is_whole]))
+    if (is_whole := ~(draws % 1).any(axis=(0, 1))).any():
+        errors[:, is_whole] = np.fmax(errors[:, is_whole], _granularity(draws[..., is_whole]))
     return np.where(np.ptp(draws, axis=(0, 1)) == 0, 0, errors * inflation)
 
 
