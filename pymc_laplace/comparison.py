@@ -16,6 +16,20 @@ from pymc_laplace.support.arrays import Array
 _STORED = ("log_evidence", "log_evidence_se", "log_occam_factor", "bic", "aic")
 
 
+class Comparison(pd.DataFrame):
+    """A DataFrame that is shown without its empty columns."""
+
+    def __repr__(self) -> str:
+        return repr(pd.DataFrame(self).dropna(axis="columns", how="all"))
+
+    def _repr_html_(self) -> str | None:
+        return pd.DataFrame(self).dropna(axis="columns", how="all")._repr_html_()
+
+    @property
+    def _constructor(self) -> type[pd.DataFrame]:
+        return Comparison
+
+
 def compare(
     results: Mapping[str, xr.DataTree], prior_probabilities: Mapping[str, float] | Sequence[float] | None = None
 ) -> pd.DataFrame:
@@ -33,7 +47,8 @@ def compare(
     pandas.DataFrame
         One row for each model, highest evidence first: ``log_evidence``, ``log_evidence_se``, ``log_bayes_factor``
         against the first row, the posterior ``probability`` of the model, ``log_occam_factor``, ``bic`` and ``aic``.
-        The last three are NaN for a result without a joint mode. ``attrs["log_likelihood"]`` holds each model's
+        The last three are NaN for a result without a joint mode, and a column that is wholly NaN is not printed.
+        ``attrs["log_likelihood"]`` holds each model's
         log likelihood at its mode, for :func:`plot_compare`.
 
     Raises
@@ -58,7 +73,7 @@ def compare(
     weights = _prior_weights(prior_probabilities, list(results))
     _require_same_observations(results)
     _require_evidence(groups)
-    table = pd.DataFrame(
+    table = Comparison(
         [{field: float(group[field]) for field in _STORED} for group in groups.values()], pd.Index(list(groups))
     )
     evidence = table["log_evidence"].to_numpy()

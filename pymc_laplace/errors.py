@@ -12,12 +12,13 @@ class LaplaceError(RuntimeError):
 class UnservedError(LaplaceError):
     """No permitted method passed its check, for this `reason`."""
 
-    def __init__(self, reason: str) -> None:
-        super().__init__(reason)
-        self.reason = reason
+    def __init__(self, reason: str, advice: str = "") -> None:
+        super().__init__(reason, advice)
+        self.reason, self.advice = reason, advice
 
     def __str__(self) -> str:
-        return f"No Laplace approximation passed its accuracy check: {self.reason}. {DEFAULTS} go on to other methods."
+        remedies = f"{self.advice} {DEFAULTS} go on to other methods.".strip()
+        return f"No Laplace approximation passed its accuracy check: {self.reason}. {remedies}"
 
 
 class NoStartError(LaplaceError):

@@ -9,10 +9,10 @@ from typing import Any
 
 import cloudpickle
 import numpy as np
-import pymc as pm
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from pymc_laplace.adapters.recognition import host_of
 from pymc_laplace.contracts.approximation import columns
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.compiled import CompiledDensity, compile_density, density_on
@@ -22,6 +22,7 @@ from pymc_laplace.density.faithful import MOST_AUDITED, faithful_outputs, fit_fa
 from pymc_laplace.density.graphs import ModelGraphs
 from pymc_laplace.density.labels import parameter_labels
 from pymc_laplace.errors import LaplaceError
+from pymc_laplace.habits import translated
 from pymc_laplace.ladder.climb import Outcome, climb_ladder
 from pymc_laplace.ladder.discrete import DiscreteFit, Solved
 from pymc_laplace.ladder.normaliser import log_prior_mass
@@ -35,8 +36,8 @@ from pymc_laplace.options import (
     generator,
     initial_values,
     names_among,
-    resolve_model,
 )
+from pymc_laplace.result.report import headline
 from pymc_laplace.result.tree import build_result
 from pymc_laplace.support import progress
 from pymc_laplace.support.arrays import Array
@@ -44,7 +45,7 @@ from pymc_laplace.support.memory import explaining_memory_errors, keep_freed_mem
 
 
 def fit_laplace(
-    model: pm.Model | None = None,
+    model: Any = None,
     *,
     draws: int = 1000,
     chains: int = 4,
@@ -55,16 +56,18 @@ def fit_laplace(
     initvals: Mapping[Any, Any] | xr.DataTree | None = None,
     var_names: Sequence[str] | None = None,
     store_lp: bool | None = None,
+    log_likelihood: bool = False,
     random_seed: Seed = None,
     progressbar: bool = True,
     backend: str | None = None,
     compile_kwargs: Mapping[str, Any] | None = None,
+    **sample_kwargs: Any,
 ) -> xr.DataTree:
     """Draw from a model's posterior by a checked Laplace approximation, and estimate its evidence.
 
     Parameters
     ----------
-    model : pymc.Model, optional
+    model : pymc.Model, bambi.Model or a built pymc-marketing model, optional
         A model whose parameters are continuous, discrete or both. By default, the enclosing one.
     draws, chains : int
         The number of draws in each chain, and of chains.
@@ -80,17 +83,22 @@ def fit_laplace(
     initvals : dict, optional
         Starting values by variable name. A result's ``laplace_mode`` group will do.
     var_names : list of str, optional
-        The variables to store. By default, all free variables and Deterministics.
+        The variables to store. By default, all free variables and Deterministics, or those that Bambi stores.
     store_lp : bool, optional
         Whether ``sample_stats`` holds ``lp`` and ``logq``. By default it does where they cost little.
+    log_likelihood : bool
+        Whether to add the ``log_likelihood`` group, as :func:`pymc.compute_log_likelihood` would.
     random_seed : int or numpy.random.Generator, optional
         The same seed gives the same draws.
     progressbar : bool
-        Whether to show a progress bar once the work has taken two seconds.
+        Whether to print a line about the result, and to show a progress bar once the work has taken two seconds.
     backend : {"numba", "jax", "c"}, optional
         Compile the log density and its gradient. By default they run on NumPy, with no wait for a compiler.
     compile_kwargs : dict, optional
         Passed to :func:`pymc.compile`, as in :func:`pymc.sample`.
+    **sample_kwargs
+        ``target_accept``, ``tune``, ``cores`` and the like join `nuts_kwargs`, and
+        ``idata_kwargs={"log_likelihood": True}`` sets `log_likelihood`.
 
     Returns
     -------
@@ -117,10 +125,12 @@ def fit_laplace(
         initvals=initvals,
         var_names=var_names,
         store_lp=store_lp,
+        log_likelihood=log_likelihood,
         random_seed=random_seed,
         progressbar=progressbar,
         backend=backend,
         compile_kwargs=compile_kwargs,
+        **sample_kwargs,
     )
 
 
@@ -129,23 +139,26 @@ class Laplace:
 
     Parameters
     ----------
-    model : pymc.Model, optional
+    model : pymc.Model, bambi.Model or a built pymc-marketing model, optional
         By default, the enclosing model.
     """
 
-    def __init__(self, model: pm.Model | None = None) -> None:
-        self.model = resolve_model(model)
+    def __init__(self, model: Any = None) -> None:
+        self._host = host_of(model)
+        self.model = self._host.model
         self._last_mode: Array | None = None
         self._current: BoundModel | None = None
         self._checksums: tuple[list[int], list[int]] = [], []
+        self._arrays: list[tuple[Any, Any]] = []
+        """The data as they were lowered. Setting data replaces its array."""
         self._compiled: dict[str, tuple[Any, Any]] = {}
 
     def __getstate__(self) -> bytes:
-        return cloudpickle.dumps((self.model, self._last_mode))
+        return cloudpickle.dumps((self._host, self._last_mode))
 
     def __setstate__(self, state: bytes) -> None:
-        model, last_mode = cloudpickle.loads(state)
-        Laplace.__init__(self, model)
+        host, last_mode = cloudpickle.loads(state)
+        Laplace.__init__(self, host)
         self._last_mode = last_mode
 
     @property
@@ -158,10 +171,11 @@ class Laplace:
         if known is None or self._checksums[0] != old_constants:
             self._current, self._compiled = None, {}
             self._current = BoundModel(ModelGraphs(self.model))
-        elif self._checksums[1] != old_shared or not known.is_current():
+        elif self._checksums[1] != old_shared or any(data.get_value(borrow=True) is not x for data, x in self._arrays):
             self._current, self._compiled = None, {}
             self._current = BoundModel(known.graphs)
         assert self._current is not None
+        self._arrays = [(data, data.get_value(borrow=True)) for data in self._current.graphs.shared]
         return self._current
 
     @property
@@ -208,30 +222,38 @@ class Laplace:
         initvals: Mapping[Any, Any] | xr.DataTree | None = None,
         var_names: Sequence[str] | None = None,
         store_lp: bool | None = None,
+        log_likelihood: bool = False,
         random_seed: Seed = None,
         progressbar: bool = True,
         backend: str | None = None,
         compile_kwargs: Mapping[str, Any] | None = None,
+        **sample_kwargs: Any,
     ) -> xr.DataTree:
         """As :func:`fit_laplace`, on the model's current data, starting from the last fit's mode."""
         started, model, rng = time.perf_counter(), self.model, generator(random_seed)
-        stored = [variable.name for variable in model.free_RVs + model.deterministics]
+        known = [variable.name for variable in model.free_RVs + model.deterministics]
+        nuts_kwargs, log_likelihood = translated(
+            sample_kwargs, nuts_kwargs, log_likelihood, fit_laplace.__kwdefaults__ or ()
+        )
         options = Options(
             draws,
             chains,
             method,
             fallback,
-            {} if nuts_kwargs is None else nuts_kwargs,
+            nuts_kwargs,
             None if latent is None else names_among("latent", latent, [rv.name for rv in model.free_RVs]),
-            stored if var_names is None else names_among("var_names", var_names, stored),
+            self._host.stored if var_names is None else names_among("var_names", var_names, known),
             store_lp,
+            log_likelihood,
             bool(progressbar),
             compile_options(backend, compile_kwargs),
         )
         keep_freed_memory()
         with explaining_memory_errors(), progress.reporting(options.progressbar), np.errstate(all="ignore"):
-            result = self._fit(options, initvals, rng)
+            result = self._host.finished(self._fit(options, initvals, rng))
         result["posterior"].attrs["sampling_time"] = time.perf_counter() - started
+        if options.progressbar:
+            print(headline(result))
         return result
 
     def _fit(self, options: Options, initvals: Any, rng: np.random.Generator) -> xr.DataTree:
@@ -248,7 +270,8 @@ class Laplace:
     def _fit_from(self, bound: BoundModel, guess: Array, options: Options, rng: np.random.Generator) -> xr.DataTree:
         bound.start_at(guess)
         _require_room(bound, options)
-        needed = bound.behind(options.var_names)
+        scored = bound.model.observed_RVs if options.log_likelihood else []
+        needed = bound.behind(options.var_names, scored)
         stored = bound.space.coordinates(needed.variables)
         wanted = stored if bound.is_inside_the_core else np.arange(bound.space.size)
         run = self._run_discrete if bound.graphs.discrete or not bound.space.size else self._run
@@ -263,7 +286,9 @@ class Laplace:
             fit = replace(fit, stats={name: array for name, array in fit.stats.items() if name not in ("lp", "logq")})
         posterior = dict(zip(options.var_names, values, strict=True))
         shown = corrected if fitted is bound else fitted
-        return build_result(shown, fit, origin, posterior, log_prior_mass(corrected, start), options.chains)
+        terms = needed.evaluate([corrected.terms[rv] for rv in scored], draws, bound.noise, rng)
+        drawn = {"posterior": posterior, "log_likelihood": {rv.name: x for rv, x in zip(scored, terms, strict=True)}}
+        return build_result(shown, fit, origin, drawn, log_prior_mass(corrected, start), options.chains)
 
     def _run(
         self, guess: Array, options: Options, wanted: Array, rng: np.random.Generator, bound: BoundModel
@@ -318,6 +343,9 @@ def _require_room(bound: BoundModel, options: Options) -> None:
     sizes = {name: node.size for name, node in zip(options.var_names, outputs, strict=True)}
     remedy = f"Leave `{max(sizes, key=sizes.__getitem__, default='')}` out of `var_names`, or ask for fewer `draws`."
     require_memory(count * sum(sizes.values()), f"{count:,} draws", remedy)
+    if options.log_likelihood:
+        size = sum(sizes.values()) + sum(bound.terms[rv].size for rv in bound.model.observed_RVs)
+        require_memory(count * size, f"{count:,} draws with their log likelihood", "`cross_validate` needs none.")
 
 
 def _whole_draws(outcome: Outcome, wanted: Array, start: Array) -> Array:

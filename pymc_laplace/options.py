@@ -7,7 +7,6 @@ from numbers import Integral
 from typing import Any, Literal, get_args
 
 import numpy as np
-import pymc as pm
 import xarray as xr
 from pymc.pytensorf import resolve_backend_compile_kwargs
 
@@ -31,6 +30,7 @@ class Options:
     latent: list[str] | None
     var_names: list[str]
     store_lp: bool | None
+    log_likelihood: bool
     progressbar: bool
     compile_kwargs: Mapping[str, Any]
 
@@ -43,6 +43,8 @@ class Options:
         require_choice("fallback", self.fallback, get_args(Fallback))
         if not isinstance(self.store_lp, bool | np.bool_ | None):
             raise TypeError(f"`store_lp` must be True, False or None, not {self.store_lp!r}.")
+        if not isinstance(self.log_likelihood, bool | np.bool_):
+            raise TypeError(f"`log_likelihood` must be True or False, not {self.log_likelihood!r}.")
         check_nuts_kwargs(self.nuts_kwargs, _OWN_SAMPLER_ARGUMENTS)
         if self.latent is not None and (self.method not in ("auto", "nested") or not self.latent):
             raise ValueError('`latent` must name at least one variable, and needs `method="nested"` or "auto".')
@@ -100,19 +102,6 @@ def names_among(argument: str, given: Any, known: Collection[str]) -> list[str]:
 
 def _name_of(variable: Any) -> str:
     return getattr(variable, "name", variable)
-
-
-def resolve_model(model: Any) -> pm.Model:
-    if model is not None and not hasattr(model, "free_RVs"):
-        raise TypeError(f"`model` must be a `pm.Model`, not {type(model).__name__}.")
-    model = pm.modelcontext(model)
-    dims = {dim for dims in model.named_vars_to_dims.values() for dim in dims if dim}
-    if unusable := sorted(dim for dim in dims if "/" in dim or dim in SAMPLE_DIMS):
-        raise LaplaceError(
-            f"{quoted(unusable)}: a result's dimensions cannot be named `chain` or `draw`, or contain a slash. "
-            "Rename the dimension."
-        )
-    return model
 
 
 def generator(seed: Seed) -> np.random.Generator:

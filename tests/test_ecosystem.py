@@ -2,11 +2,9 @@ from unittest import mock
 
 import arviz as az
 import numpy as np
-import pandas as pd
 import pymc as pm
 import pytensor
 import pytest
-from scipy import special
 
 from pymc_laplace import validate
 from tests.helpers import eight_schools, fit, logistic_model
@@ -51,20 +49,3 @@ def test_backends_give_the_default_answer(backend, build):
     assert float(compiled["laplace"]["log_evidence"]) == pytest.approx(float(default["laplace"]["log_evidence"]))
     for name, draws in default["posterior"].data_vars.items():
         np.testing.assert_allclose(compiled["posterior"][name], draws, atol=1e-3)
-
-
-@pytest.mark.filterwarnings("ignore:::bambi.models", "ignore:::bambi.utils")
-def test_bambi_predicts_from_a_fit_with_group_terms():
-    bambi = pytest.importorskip("bambi")
-    rng = np.random.default_rng(0)
-    site, x = np.arange(1200) % 12, rng.normal(3, 1, 1200)
-    truth = special.expit(rng.normal(0, 1, 12)[site] + x - 2.5)
-    data = pd.DataFrame({"y": rng.binomial(1, truth), "x": x, "site": [f"site {number}" for number in site]})
-    model = bambi.Model("y ~ x + (1 | site)", data, family="bernoulli", center_predictors=False)
-    model.build()
-    idata = fit(model.backend.model, draws=250)
-    own = idata["posterior"]["p"].mean(["chain", "draw"]).values[:100]
-    model.predict(idata, data=data[:100], kind="response")
-    np.testing.assert_allclose(idata["posterior"]["p"].mean(["chain", "draw"]), own)
-    assert np.abs(own - truth[:100]).mean() < 0.06
-    assert idata["posterior_predictive"]["y"].shape == (4, 250, 100)

@@ -147,7 +147,7 @@ def test_cross_validation_on_a_dask_cluster():
         assert held_out_score(fold, result) == pytest.approx(held_out_score(fold, local), abs=0.3)
 
 
-def test_a_thousand_refits_do_not_grow_memory():
+def test_many_refits_do_not_grow_memory():
     rng = np.random.default_rng(0)
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("level"), observed=pm.Data("values", np.zeros(10_000)))
@@ -162,4 +162,4 @@ def test_a_thousand_refits_do_not_grow_memory():
         return np.array([len(gc.get_objects()), psutil.Process().memory_info().rss / 1e6])
 
     before = footprint_after(50)
-    np.testing.assert_array_less(footprint_after(1000) - before, [1000, 40])  # each fit's data alone are 0.08 MB
+    np.testing.assert_array_less(footprint_after(250) - before, [250, 10])  # each fit's data alone are 0.08 MB

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from pymc_laplace.adapters.bambi import ROWS
 from pymc_laplace.analysis.relabelling import Draws, component_count, in_one_labelling
 from pymc_laplace.errors import quoted
 from pymc_laplace.options import names_among
@@ -24,11 +25,15 @@ class Pairs:
     fit: Array
     reference: Array
     skipped: list[str]
+    owners: Array
+    """For each scalar, the number of its variable."""
 
 
 def wanted_names(idata: xr.DataTree, var_names: Sequence[str] | None) -> list[str]:
-    """By default the free variables or, if the fit stored none of them, what it did store."""
+    """By default the free variables; or what the fit stored, if that is none of them or was Bambi's choice."""
     free, stored = list(stored_fingerprint(idata)["variables"]), list(map(str, _posterior(idata, "idata").data_vars))
+    if var_names is None and idata["posterior"].attrs.get("modeling_interface") == "bambi":
+        return [name for name in stored if ROWS not in idata["posterior"][name].dims]
     if var_names is None:
         return free if set(free) & set(stored) else stored
     if not (names := names_among("var_names", var_names, stored)):
@@ -49,7 +54,8 @@ def paired_draws(idata: xr.DataTree, reference: Any, var_names: Sequence[str] | 
     if (count := component_count(laplace_group(idata))) > 1:
         fit, other = in_one_labelling(fit, other, count)
     labels = [label for name in names for label in _labels(ours[name])]
-    return Pairs(labels, _flat(fit), _flat(other), [name for name in wanted if name not in names])
+    owners = np.arange(len(names)).repeat([fit[name][0, 0].size for name in names])
+    return Pairs(labels, _flat(fit), _flat(other), [name for name in wanted if name not in names], owners)
 
 
 def _posterior(run: Any, argument: str) -> xr.Dataset:

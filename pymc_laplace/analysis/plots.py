@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-import pymc as pm
 import xarray as xr
 
+from pymc_laplace.adapters.recognition import host_of
+from pymc_laplace.analysis.fitted import Fitted
+from pymc_laplace.analysis.hyper_marginals import HyperMarginal, hyper_marginals, split_for
 from pymc_laplace.analysis.pairing import paired_draws
-from pymc_laplace.analysis.slices import STEPS, worst_slices
-from pymc_laplace.analysis.validation import error_table, fitted_model, in_limits
+from pymc_laplace.analysis.slices import STEPS, continuous_part, worst_slices
+from pymc_laplace.analysis.validation import error_table, in_limits
 from pymc_laplace.result.fingerprint import laplace_group
 from pymc_laplace.support.arrays import Array
 
@@ -26,36 +28,48 @@ _BAR, _MOST_BARS = 0.34, 60
 
 
 def plot_marginals(
-    idata: xr.DataTree, reference: xr.DataTree, *, var_names: Sequence[str] | None = None, max_panels: int = 12
+    idata: xr.DataTree,
+    reference: xr.DataTree | None = None,
+    *,
+    var_names: Sequence[str] | None = None,
+    max_panels: int = 12,
 ) -> Figure:
-    """Draw a fit's marginal densities over those of a NUTS run.
+    """Draw a fit's marginal densities, by themselves or over those of a NUTS run.
 
     Parameters
     ----------
     idata : xarray.DataTree
         A result of :func:`fit_laplace`.
-    reference : xarray.DataTree
+    reference : xarray.DataTree, optional
         A result of :func:`pymc.sample` for the same model.
     var_names : list of str, optional
         The variables to draw, Deterministics included. By default, the free variables.
     max_panels : int
-        If there are more scalars, those with the largest errors in :func:`validate` are drawn, worst first.
+        If there are more scalars, those with the largest errors in :func:`validate` are drawn, worst first. Without
+        a reference, the variables take turns.
 
     Returns
     -------
     matplotlib.figure.Figure
     """
     _require_count(max_panels)
-    laplace, pairs = laplace_group(idata), paired_draws(idata, reference, var_names)
+    laplace, pairs = laplace_group(idata), paired_draws(idata, idata if reference is None else reference, var_names)
     shown, title = np.arange(len(pairs.labels)), "Marginal posteriors"
-    if len(shown) > max_panels:
+    if len(shown) > max_panels and reference is None:
+        turns = pd.Series(shown).groupby(pairs.owners).cumcount()
+        shown, title = (
+            np.sort(np.argsort(turns, kind="stable")[:max_panels]),
+            f"{title}: {max_panels} of {len(shown):,}",
+        )
+    elif len(shown) > max_panels:
         errors = in_limits(error_table(pairs, float(laplace["ess"])), "error").max(axis=1)
         shown, title = np.argsort(-errors)[:max_panels], f"{title}: the worst {max_panels} of {len(shown):,}"
     figure, panels = _grid([pairs.labels[index] for index in shown], title)
     for index, axes in zip(shown, panels, strict=True):
         fit, truth = pairs.fit[..., index].ravel(), pairs.reference[..., index].ravel()
         shape = _density if (fit % 1).any() or (truth % 1).any() else _shares
-        axes.fill_between(*shape(truth), color=_TRUTH, alpha=0.3, linewidth=0, label="NUTS")
+        if reference is not None:
+            axes.fill_between(*shape(truth), color=_TRUTH, alpha=0.3, linewidth=0, label="NUTS")
         axes.plot(*shape(fit), color=_FIT, label=f"Laplace fit ({laplace.attrs['method']})")
         axes.set(yticks=[], ylim=(0, None))
         axes.locator_params(axis="x", nbins=4)
@@ -63,18 +77,21 @@ def plot_marginals(
     return figure
 
 
-def plot_slices(idata: xr.DataTree, *, model: pm.Model | None = None, max_panels: int = 6) -> Figure:
+def plot_slices(idata: xr.DataTree, *, model: Any = None, max_panels: int = 6) -> Figure:
     """Draw the true log density against its Gaussian, along the directions where they differ most.
 
     Each direction moves one unconstrained parameter, and the others follow as the Gaussian expects them to. That
     Gaussian is the uncorrected one at the mode or, if the result has no joint mode, has the moments of the draws.
     At most 200 directions are searched.
 
+    A multilevel model's joint density is a funnel, which no sound fit follows. For such a fit, the panels show each
+    hyperparameter's marginal, with the latent block integrated out, against the draws.
+
     Parameters
     ----------
     idata : xarray.DataTree
         A result of :func:`fit_laplace`.
-    model : pymc.Model, optional
+    model : pymc.Model, bambi.Model or a pymc-marketing model, optional
         The model that was fitted. By default, the enclosing one.
     max_panels : int
         The number of directions to draw, worst first.
@@ -84,13 +101,31 @@ def plot_slices(idata: xr.DataTree, *, model: pm.Model | None = None, max_panels
     matplotlib.figure.Figure
     """
     _require_count(max_panels)
-    found = worst_slices(idata, fitted_model(idata, model), max_panels)
+    fitted = Fitted(idata, host_of(model))
+    bound = continuous_part(fitted.bound)
+    with np.errstate(all="ignore"):
+        if split := split_for(idata, bound):
+            return _plot_hyperparameters(hyper_marginals(fitted, bound, split, max_panels))
+    found = worst_slices(fitted, bound, max_panels)
     choice = f": the worst {max_panels} of {found.candidates}" * (found.candidates > max_panels)
     figure, panels = _grid(found.labels, f"Slices of the log density{choice}")
     for heights, axes in zip(found.heights, panels, strict=True):
         axes.plot(STEPS, heights, color=_TRUTH, label="True")
         axes.plot(STEPS, -(STEPS**2) / 2, color=_FIT, linestyle="--", label="Gaussian")
         axes.set(xlabel=f"sds from the {found.centre_name}", ylim=(-8, 0.5 + heights[heights < np.inf].max()))
+    _legend(figure, panels[0])
+    return figure
+
+
+def _plot_hyperparameters(marginals: Sequence[HyperMarginal]) -> Figure:
+    figure, panels = _grid([each.label for each in marginals], "Marginal log densities of the hyperparameters")
+    for each, axes in zip(marginals, panels, strict=True):
+        axes.plot(each.stations, each.heights, color=_TRUTH, label="From the model")
+        grid, density = _density(each.draws)
+        is_inside = (grid >= each.stations[0]) & (grid <= each.stations[-1])
+        axes.plot(grid[is_inside], np.log(density[is_inside]), color=_FIT, linestyle="--", label="Draws")
+        axes.set(ylim=each.heights.max() + np.array([-8, 0.5]))
+        axes.locator_params(axis="x", nbins=4)
     _legend(figure, panels[0])
     return figure
 

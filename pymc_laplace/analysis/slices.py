@@ -7,15 +7,14 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pymc_laplace.analysis.fitted import Fitted
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.discrete.arrangement import arrangements
 from pymc_laplace.density.discrete.summed import SummedModel
 from pymc_laplace.density.discrete.windows import first_windows
 from pymc_laplace.density.labels import parameter_labels
 from pymc_laplace.density.space import Space
-from pymc_laplace.density.unconstraining import unconstrained
-from pymc_laplace.errors import quoted
-from pymc_laplace.result.alignment import Axis, aligned, pooled_draws
+from pymc_laplace.result.alignment import Axis, aligned
 from pymc_laplace.result.fingerprint import laplace_group
 from pymc_laplace.support.arrays import Array
 
@@ -35,19 +34,18 @@ class Slices:
     centre_name: str
 
 
-def worst_slices(idata: xr.DataTree, bound: BoundModel, count: int) -> Slices:
+def worst_slices(fitted: Fitted, bound: BoundModel, count: int) -> Slices:
     """Each line moves one parameter, with the others at their conditional means under the Gaussian."""
-    bound = _continuous(bound)
-    laplace, index = laplace_group(idata), _candidates(bound.space)
+    laplace, index = laplace_group(fitted.idata), _candidates(bound.space)
     has_mode = "mode" in laplace
-    centre, lines = _lines_at_mode(laplace, bound, index) if has_mode else _lines_of_draws(idata, bound, index)
+    centre, lines = _lines_at_mode(laplace, bound, index) if has_mode else _lines_of_draws(fitted, bound, index)
     misfit = np.abs(_heights(bound, centre, lines, _SCREENING_STEPS) + _SCREENING_STEPS**2 / 2).max(axis=1)
     worst, labels = np.argsort(-misfit, kind="stable")[:count], parameter_labels(bound.model, bound.space)
     heights = _heights(bound, centre, lines[worst], STEPS)
     return Slices([labels[i] for i in index[worst]], heights, len(index), "mode" if has_mode else "mean of the draws")
 
 
-def _continuous(bound: BoundModel) -> BoundModel:
+def continuous_part(bound: BoundModel) -> BoundModel:
     """With every discrete variable summed out."""
     if bound.space.size and not bound.graphs.discrete:
         return bound
@@ -85,9 +83,9 @@ def _lines_at_mode(laplace: xr.Dataset, bound: BoundModel, index: Array) -> tupl
     return mode, _one_sd(factor.solve((index[:, None] == np.arange(len(mode))).astype(float)), index)
 
 
-def _lines_of_draws(idata: xr.DataTree, bound: BoundModel, index: Array) -> tuple[Array, Array]:
-    points = unconstrained_draws(idata, bound)
-    points = points[np.isfinite(points).all(axis=1)]  # a draw that was rounded onto a bound has no way back
+def _lines_of_draws(fitted: Fitted, bound: BoundModel, index: Array) -> tuple[Array, Array]:
+    points = fitted.flat_draws("Without a joint mode, a slice", bound.space)
+    points = points[np.isfinite(points).all(axis=1)]
     count, size = points.shape
     if count < 2:
         raise ValueError("`idata` has no joint mode, and too few draws to give a covariance. Fit with more `draws`.")
@@ -98,12 +96,3 @@ def _lines_of_draws(idata: xr.DataTree, bound: BoundModel, index: Array) -> tupl
 
 def _one_sd(covariance_rows: Array, index: Array) -> Array:
     return covariance_rows / np.sqrt(covariance_rows[np.arange(len(index)), index])[:, None]
-
-
-def unconstrained_draws(idata: xr.DataTree, bound: BoundModel) -> Array:
-    """The posterior's draws as flat vectors."""
-    posterior, variables = idata["posterior"].to_dataset(), bound.space.variables
-    if absent := [variable.name for variable in variables if variable.name not in posterior]:
-        raise ValueError(f"`idata` has no joint mode and no draws of {quoted(absent)}. Keep them in `var_names`.")
-    draws = [pooled_draws(posterior, bound.model, v.name, node.shape[::-1]) for v, node in bound.constrained.items()]
-    return unconstrained(bound, draws)

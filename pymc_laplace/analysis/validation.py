@@ -12,14 +12,14 @@ import pymc as pm
 import xarray as xr
 from scipy import special
 
+from pymc_laplace.adapters.recognition import host_of
+from pymc_laplace.analysis.fitted import Fitted
 from pymc_laplace.analysis.pairing import Pairs, paired_draws, wanted_names
 from pymc_laplace.analysis.reference import sample_reference
 from pymc_laplace.checks.convergence import convergence
-from pymc_laplace.density.bound import BoundModel
-from pymc_laplace.density.graphs import ModelGraphs
 from pymc_laplace.errors import LaplaceWarning, quoted
-from pymc_laplace.options import Seed, check_nuts_kwargs, generator, resolve_model
-from pymc_laplace.result.fingerprint import laplace_group, require_same_model
+from pymc_laplace.options import Seed, check_nuts_kwargs, generator
+from pymc_laplace.result.fingerprint import laplace_group
 from pymc_laplace.support.arrays import Array
 from pymc_laplace.support.memory import explaining_memory_errors
 
@@ -38,7 +38,7 @@ def validate(
     idata: xr.DataTree,
     reference: xr.DataTree | None = None,
     *,
-    model: pm.Model | None = None,
+    model: Any = None,
     var_names: Sequence[str] | None = None,
     random_seed: Seed = None,
     nuts_kwargs: Mapping[str, Any] | None = None,
@@ -52,10 +52,10 @@ def validate(
     reference : xarray.DataTree, optional
         A result of :func:`pymc.sample`. By default, four chains of 4,000 draws are run from starts spread over the
         prior.
-    model : pymc.Model, optional
+    model : pymc.Model, bambi.Model or a pymc-marketing model, optional
         The model that was fitted. By default, the enclosing one. Not needed with a `reference`.
     var_names : list of str, optional
-        The variables to compare, Deterministics included. By default, the free variables.
+        The variables to compare, Deterministics included. By default, the free variables, or what Bambi stores.
     random_seed : int or numpy.random.Generator, optional
         The seed of the NUTS run.
     nuts_kwargs : dict, optional
@@ -88,7 +88,7 @@ def validate(
     elif nuts_kwargs is not None:
         raise ValueError("`nuts_kwargs` has no effect with a `reference`. Pass one or the other.")
     elif model is not None or pm.Model.get_context(error_if_none=False) is not None:
-        fitted_model(idata, model)
+        Fitted(idata, host_of(model))
     pairs = paired_draws(idata, reference, var_names)
     check = convergence(pairs.reference, reference)
     table = error_table(pairs, float(laplace["ess"]))
@@ -107,17 +107,11 @@ def validate(
     return table
 
 
-def fitted_model(idata: xr.DataTree, model: pm.Model | None) -> BoundModel:
-    bound = BoundModel(ModelGraphs(resolve_model(model)))
-    require_same_model(idata, bound)
-    return bound
-
-
 def _run_nuts(
-    idata: xr.DataTree, model: pm.Model | None, names: list[str], rng: np.random.Generator, nuts_kwargs: Any
+    idata: xr.DataTree, model: Any, names: list[str], rng: np.random.Generator, nuts_kwargs: Any
 ) -> xr.DataTree:
     check_nuts_kwargs(nuts_kwargs, ("model", "var_names", "random_seed", "return_inferencedata"))
-    bound, started = fitted_model(idata, model), time.perf_counter()
+    bound, started = Fitted(idata, host_of(model)).bound, time.perf_counter()
     reference = sample_reference(bound, names, rng, nuts_kwargs)
     reference["posterior"].attrs["sampling_time"] = time.perf_counter() - started  # with compilation, as the fit's is
     return reference
@@ -161,7 +155,7 @@ def _granularity(draws: Array) -> Array:
     count = draws.shape[0] * draws.shape[1]
     reach = min(_JUMP_ERRORS * np.sqrt(_TAILS[0] / count), _TAILS[0])
     jumps = [np.ptp(np.quantile(draws, [level - reach, level + reach], axis=(0, 1)), axis=0) / 2 for level in _TAILS]
-    return np.array([0 * jumps[0], 0 * jumps[0] + count**-0.5, *jumps])
+    return np.array(np.broadcast_arrays(0, count**-0.5, *jumps))
 
 
 def in_limits(table: pd.DataFrame, suffix: str) -> Array:

@@ -17,8 +17,11 @@ def convergence(draws: Array, idata: xr.DataTree, sampler: str = "NUTS") -> Chec
     from arviz_stats.base import array_stats  # slow to import
 
     with np.errstate(all="ignore"):
-        draws = draws[..., np.ptp(draws, axis=(0, 1)) > 0] if np.ptp(draws, axis=(0, 1)).any() else draws
-        ess = float(np.min(array_stats.ess(draws, chain_axis=0, draw_axis=1)))
+        varies = np.ptp(draws, axis=(0, 1)) > 0
+        columns = np.flatnonzero(varies | ~varies.any())
+        draws = draws[..., columns]
+        effective = array_stats.ess(draws, chain_axis=0, draw_axis=1)
+        ess, column = float(np.min(effective)), int(columns[np.argmin(effective)])
         rhat = float(np.max(array_stats.rhat(draws, chain_axis=0, draw_axis=1))) if len(draws) > 1 else 1.0
     stats: Any = idata["sample_stats"] if "sample_stats" in idata.children else {}
     divergences = int(stats["diverging"].sum()) if "diverging" in stats else 0
@@ -28,4 +31,4 @@ def convergence(draws: Array, idata: xr.DataTree, sampler: str = "NUTS") -> Chec
         *[f"an effective sample size of {ess:.0f}"] * (not ess >= _LEAST_BULK_ESS),
     ]
     error = float(1 / np.sqrt(ess))
-    return Check(error, error, np.nan, ess, f"{sampler} had {' and '.join(problems)}" if problems else "")
+    return Check(error, error, np.nan, ess, f"{sampler} had {' and '.join(problems)}" if problems else "", column)

@@ -39,7 +39,7 @@ _IMPOSSIBLE = Check(np.inf, np.inf, failure=IMPOSSIBLE_DRAWS)
 
 def direct_draws(candidate: Candidate[Transport], request: Request) -> Fit | Refusal:
     if not (candidate.check.passed or request.keeps_failures):
-        return Refusal(candidate.check.failure)
+        return candidate.check.refusal
     progress.stage("Checking the approximation")
     target, transport, rng = candidate.target, candidate.approximation, request.rng
     scale = scale_of(candidate.quantities, transport, rng)
@@ -54,7 +54,7 @@ def direct_draws(candidate: Candidate[Transport], request: Request) -> Fit | Ref
     if found.is_valid and (check.passed or request.keeps_failures):
         check = check.beside(shape_errors(Surveyor(target, transport, candidate.quantities, scale, rng)).check())
     if not (check.passed or request.keeps_failures):
-        return Refusal(check.failure)
+        return check.refusal
     progress.stage("Drawing")
     if weighed:
         points, logq = transport.sample(max(request.count, weighed), rng)

@@ -163,7 +163,8 @@ class Surveyor:
         return lines
 
     def errors(self, coordinate: int, line: Line) -> Errors:
-        return line.errors(np.append(self._sd[coordinate], self._sd[self._target.size :]))
+        columns = np.append(coordinate, np.arange(self._target.size, len(self._sd)))
+        return line.errors(self._sd[columns])._replace(columns=columns)
 
     def _start(self, coordinates: Array, directions: Array) -> list[Line]:
         owner, steps = np.arange(len(coordinates)).repeat(len(_STEPS)), np.tile(_STEPS, len(coordinates))

@@ -32,9 +32,9 @@ class Noise:
     """The worst Monte Carlo errors of a mean and of an sd, and the fewest exact draws that would be as noisy."""
 
     def __init__(self) -> None:
-        self.mean_error, self.sd_error, self.ess = 0.0, 0.0, np.inf
+        self.mean_error, self.sd_error, self.ess, self.column = 0.0, 0.0, np.inf, -1
 
-    def add(self, mean_variance: Array, square_variance: Array, exact_square_variance: Array) -> None:
+    def add(self, columns: Array, mean_variance: Array, square_variance: Array, exact_square_variance: Array) -> None:
         """The variances of the estimated means of scores and of their squares, and that of one exact square.
 
         Under a heavy tail even exact draws have a noisy sd, so an sd is held to those unless it is precise anyway.
@@ -42,7 +42,9 @@ class Noise:
         self.mean_error = max(self.mean_error, float(np.sqrt(mean_variance.max(initial=0))))
         self.sd_error = max(self.sd_error, float(np.sqrt(square_variance.max(initial=0))) / 2)
         for_sd = np.maximum(exact_square_variance, _LEAST_SQUARE_VARIANCE) / square_variance
-        self.ess = float(min(self.ess, 1 / mean_variance.max(initial=0), for_sd.min(initial=np.inf)))
+        effective = np.fmin(1 / mean_variance, for_sd)
+        if effective.min(initial=np.inf) < self.ess:
+            self.ess, self.column = float(effective.min()), int(columns[effective.argmin()])
 
     @property
     def shortfall(self) -> float:
@@ -51,15 +53,15 @@ class Noise:
 
     def check(self, method: str) -> Check:
         failure = f"{method} reached only {self.ess:.0f} effective draws of one quantity" if self.shortfall > 1 else ""
-        return Check(self.mean_error, self.sd_error, failure=failure)
+        return Check(self.mean_error, self.sd_error, failure=failure, column=self.column)
 
 
 def noise_of_weights(values: Array, weights: Array) -> Noise:
     noise = Noise()
     for block in blocks(values.shape[1], _BLOCK_COLUMNS):
-        squares = standardised(values[:, block], weights) ** 2
-        influence = (squares - 1) ** 2
-        noise.add(weights**2 @ squares, weights**2 @ influence, weights @ influence)
+        scores, columns = standardised(values[:, block], weights)
+        influence = (scores**2 - 1) ** 2
+        noise.add(block.start + columns, weights**2 @ scores**2, weights**2 @ influence, weights @ influence)
     return noise
 
 
@@ -69,9 +71,10 @@ def noise_of_chains(values: Array) -> Noise:
     noise = Noise()
     for block in blocks(values.shape[2], _BLOCK_COLUMNS):
         flat = values[:, :, block].reshape(chains * length, -1)
-        scores = standardised(flat, np.full(len(flat), 1 / len(flat))).reshape(chains, length, -1)
+        scores, columns = standardised(flat, np.full(len(flat), 1 / len(flat)))
+        scores = scores.reshape(chains, length, -1)
         of_mean, of_square = (moment.mean(axis=1).var(axis=0, ddof=1) / chains for moment in (scores, scores**2))
-        noise.add(of_mean, of_square, (scores**2).var(axis=(0, 1)))
+        noise.add(block.start + columns, of_mean, of_square, (scores**2).var(axis=(0, 1)))
     return noise
 
 
@@ -85,7 +88,9 @@ def resampled_check(values: Array, weights: Weights, count: float) -> Check:
         error = float(np.sqrt(weights.values.max()))
         shape = f"the importance weights' Pareto k is {weights.pareto_k:.2f}"
         few = f"importance sampling reached only {weights.ess:.0f} effective draws"
-        check = Check(error, error, failure=few if weights.ess < FEWEST_EFFECTIVE else shape).beside(check)
+        check = Check(
+            error, error, failure=few if weights.ess < FEWEST_EFFECTIVE else shape, column=check.column
+        ).beside(check)
     return check.beside(Check(pareto_k=weights.pareto_k, ess=min(weights.ess, count)))
 
 

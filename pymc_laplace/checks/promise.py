@@ -31,12 +31,19 @@ class Error(NamedTuple):
         """An error that could not be estimated counts as infinite."""
         return float(np.nan_to_num(np.max(self.size + margin * self.se, initial=0), nan=np.inf, posinf=np.inf))
 
+    def place_of_worst(self) -> int:
+        """Along the last axis. Negative if the error is not given for each quantity."""
+        sizes = np.nan_to_num(self.size + MARGIN * self.se, nan=np.inf)
+        return int(np.argmax(sizes) % np.shape(sizes)[-1]) if np.ndim(sizes) and np.size(sizes) else -1
+
 
 class Errors(NamedTuple):
     mean: Error
     sd: Error
     quantile: Error = Error()
     correlation: Error = Error()
+    columns: Array | None = None
+    """The watched quantities that the errors are of, unless they are of all."""
 
     def _statistics(self) -> list[tuple[str, Error, float]]:
         return [
@@ -60,7 +67,9 @@ class Errors(NamedTuple):
         name, error, limit = max(self._statistics(), key=lambda entry: entry[1].worst(MARGIN) / entry[2])
         amount = _in_words(name, error.worst(MARGIN if self.is_open else 0))
         failure = f"{name} {'may be' if self.is_open else 'is'} off by {amount}" if error.worst(MARGIN) > limit else ""
-        return Check(self.mean.worst(), self.sd.worst(), failure=failure)
+        column = error.place_of_worst()
+        column = column if self.columns is None or column < 0 else int(self.columns[column])
+        return Check(self.mean.worst(), self.sd.worst(), failure=failure, column=column)
 
 
 def _in_words(statistic: str, error: float) -> str:

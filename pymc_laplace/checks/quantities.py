@@ -41,7 +41,8 @@ def watched(outputs: Outputs, owners: Array, transport: Transport, rng: np.rando
     ranked = np.argsort(-curvature)[: min(_MOST_CURVED, np.count_nonzero(curvature >= 0))]
     chosen = np.union1d(ranked, _spread(np.flatnonzero(curvature >= 0), outputs.owners))
     magnifying = ranked[curvature[ranked] > _MAGNIFYING][:_MOST_MAGNIFIED]
-    return Quantities(owners, outputs.only(chosen), _drivers(points[: len(noise)], values[: len(noise), magnifying]))
+    magnified = _drivers(points[: len(noise)], values[: len(noise), magnifying])
+    return Quantities(owners, outputs.only(chosen), magnified, chosen)
 
 
 def _halves(values: Array) -> tuple[Array, Array]:

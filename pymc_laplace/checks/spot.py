@@ -33,7 +33,7 @@ def spot_checked_draws(candidate: Candidate, request: Request) -> Fit | Refusal:
     points, logq = approximation.sample(max(request.count, _FOR_COVERAGE), rng)
     check = candidate.check.beside(check).beside(coverage_check(candidate.regions, points))
     if not (check.passed or request.keeps_failures):
-        return Refusal(check.failure)
+        return check.refusal
     chosen = np.arange(request.count) * len(points) // request.count
     stats = {"lp": candidate.target.logp(points[chosen]), "logq": logq[chosen]} if request.with_logp else {}
     value, se = smoothed(log_ratios).log_mean

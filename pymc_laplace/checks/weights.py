@@ -10,18 +10,19 @@ _TAIL_DENSITY = 0.103
 """The standard normal density at the 95% quantile, by which an error of probability becomes one of a quantile."""
 
 
-def standardised(values: Array, weights: Array) -> Array:
-    """Standard scores under the weights, without the constant columns."""
+def standardised(values: Array, weights: Array) -> tuple[Array, Array]:
+    """Standard scores under the weights, of the columns that vary; and the numbers of those."""
     values = np.clip(np.nan_to_num(values), -HUGE, HUGE)
     mean = weights @ values
     centred = values - mean
     sd = np.sqrt(weights @ centred**2)
-    return centred[:, varies(mean, sd)] / sd[varies(mean, sd)]
+    columns = np.flatnonzero(varies(mean, sd))
+    return centred[:, columns] / sd[columns], columns
 
 
 def weighted_errors(values: Array, true: Array, drawn: Array) -> Errors:
     """The errors in the columns of `values` when its rows have the weights `drawn`, and not the `true` ones."""
-    scores, excess = standardised(values, true), drawn - true
+    (scores, columns), excess = standardised(values, true), drawn - true
     squares, noise = scores**2, excess**2
     mean = drawn @ scores
     sd = np.sqrt(np.maximum(drawn @ squares - mean**2, 0))
@@ -29,8 +30,9 @@ def weighted_errors(values: Array, true: Array, drawn: Array) -> Errors:
     return Errors(
         Error(np.abs(mean), np.sqrt(noise @ squares)),
         Error(np.abs(sd - 1), np.sqrt(noise @ (squares - 1) ** 2) / 2),
-        Error(np.abs(excess @ tails), np.sqrt(noise @ tails**2)),
+        Error(np.abs(excess @ tails).reshape(2, -1), np.sqrt(noise @ tails**2).reshape(2, -1)),
         _correlation_error(scores, (scores - mean) / sd, true, drawn),
+        columns,
     )
 
 

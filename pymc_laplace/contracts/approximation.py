@@ -18,6 +18,8 @@ class Refusal:
     """Why a method does not apply to a model, as a clause. It is empty where the method had nothing to add."""
 
     reason: str
+    column: int = -1
+    """The watched quantity that it concerns, where one stands out."""
 
 
 class Sample(NamedTuple):

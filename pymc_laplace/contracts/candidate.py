@@ -35,6 +35,8 @@ class Quantities:
     owners: Array
     derived: Callable[[Array], Array] = lambda points: points[:, :0]
     magnified: Array = field(default_factory=lambda: np.zeros(0, int))
+    sources: Array = field(default_factory=lambda: np.zeros(0, int))
+    """For each derived quantity, its column among the `Outputs`."""
 
     def __call__(self, points: Array) -> Array:
         derived = self.derived(points)

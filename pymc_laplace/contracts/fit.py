@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pymc_laplace.contracts.approximation import Refusal
 from pymc_laplace.support.arrays import Array
 
 
@@ -29,14 +30,20 @@ class Check:
     pareto_k: float = np.nan
     ess: float = np.nan
     failure: str = ""
+    column: int = -1
+    """The watched quantity that failed or, if none did, the least accurate one. Negative where none stands out."""
 
     @property
     def passed(self) -> bool:
         return not self.failure
 
+    @property
+    def refusal(self) -> Refusal:
+        return Refusal(self.failure, self.column)
+
     def failing(self, failure: str) -> Check:
         """An empty `failure` changes nothing."""
-        return replace(self, failure=failure or self.failure)
+        return replace(self, failure=failure, column=-1) if failure else self
 
     def beside(self, other: Check) -> Check:
         """The worse of each figure. This check's failure comes first."""
@@ -46,7 +53,12 @@ class Check:
             float(np.fmax(self.pareto_k, other.pareto_k)),
             float(np.fmin(self.ess, other.ess)),
             self.failure or other.failure,
+            max(self, other, key=Check._prominence).column,
         )
+
+    def _prominence(self) -> tuple[bool, float]:
+        is_ranked = self.passed and self.column >= 0
+        return not self.passed, float(np.nan_to_num(np.fmax(self.mean_error, self.scale_error))) if is_ranked else -1
 
 
 class Estimate(NamedTuple):

@@ -10,7 +10,6 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.backends.arviz import find_observations
-from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors as graph_ancestors
 
@@ -47,15 +46,9 @@ class BoundModel:
         """The factors, and the names of the outputs, whose tape was found to differ from PyTensor."""
         self._left_out = set[Any]()
         self._variants = {self.left_to_pytensor: self}
-        shared = {*graphs.shared, *(x for x in self.model.data_vars if isinstance(x, SharedVariable))}
-        self._data = [(data, data.get_value(borrow=True)) for data in shared]
         starts = self._evaluate(graphs.start, 1, np.random.default_rng(0))
         self.space = Space(map(self._variable, graphs.free, starts))
         self.start = flatten(starts)[0].astype(float)
-
-    def is_current(self) -> bool:
-        """Whether the model still has the variables and the data that were lowered. Setting data replaces its array."""
-        return self.graphs.is_current() and all(data.get_value(borrow=True) is value for data, value in self._data)
 
     def logp_graph(self, flat: Any) -> Any:
         """The PyTensor graph of the log density as a function of the flat vector."""
@@ -125,9 +118,9 @@ class BoundModel:
         graphs = (self.graphs.fixed_terms[factor] for factor in self.terms)
         return all(map(self._translator.is_inside_the_core, graphs))
 
-    def behind(self, names: Sequence[str]) -> Space:
-        """The variables that the named outputs read."""
-        read = set(graph_ancestors(self.graphs.outputs(names)))
+    def behind(self, names: Sequence[str], factors: Sequence[Any] = ()) -> Space:
+        """The variables that the named outputs, and the terms of some factors, read."""
+        read = set(graph_ancestors([*self.graphs.outputs(names), *(self.graphs.terms[x] for x in factors)]))
         return Space(variable for variable in self.space.variables if variable.value in read)
 
     def _evaluate(self, graphs: Sequence[Any], count: int, rng: np.random.Generator) -> list[Array]:

@@ -65,20 +65,31 @@ class ModelGraphs:
         self.free = [rv for rv in model.free_RVs if rv not in self.missing]
         self.discrete = [rv for rv in self.free if _is_discrete(rv)]
         self._refuse_unsupported()
-        factors = self.free + model.observed_RVs + model.potentials
-        self.terms = dict(zip(factors, self.without_dims(self._log_densities(factors)), strict=True))
-        self.fixed_terms = self.terms | {potential: self.terms[potential].sum() for potential in model.potentials}
-        """As `terms`, in shapes that cannot depend on the parameters: each Potential is summed."""
         self.sealed: dict[Any, Any] = {}
         """The functions that PyTensor has built for these graphs."""
-        self.start = self.initial_point({})
-        self.shared = [
-            leaf
-            for leaf in ancestors([*self.terms.values(), *model.deterministics])
-            if isinstance(leaf, SharedVariable) and not is_generator(leaf)
-        ]
         self._outputs: dict[tuple[str, ...], list[Any]] = {}
         self._state = len(model.named_vars), model.check_bounds
+
+    @cached_property
+    def start(self) -> list[Any]:
+        return self.initial_point({})
+
+    @cached_property
+    def terms(self) -> dict[Any, Any]:
+        """Each factor's log density. Deriving them is most of the work, and a prediction needs none."""
+        factors = self.free + self.model.observed_RVs + self.model.potentials
+        return dict(zip(factors, self.without_dims(self._log_densities(factors)), strict=True))
+
+    @cached_property
+    def fixed_terms(self) -> dict[Any, Any]:
+        """As `terms`, in shapes that cannot depend on the parameters: each Potential is summed."""
+        return self.terms | {potential: self.terms[potential].sum() for potential in self.model.potentials}
+
+    @cached_property
+    def shared(self) -> list[Any]:
+        """The data that the log density and the Deterministics read, and the model's other `pm.Data`."""
+        leaves = [*ancestors([*self.terms.values(), *self.model.deterministics]), *self.model.data_vars]
+        return [leaf for leaf in dict.fromkeys(leaves) if isinstance(leaf, SharedVariable) and not is_generator(leaf)]
 
     def is_current(self) -> bool:
         return (len(self.model.named_vars), self.model.check_bounds) == self._state

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from pymc_laplace.density.bound import BoundModel
+from pymc_laplace.density.labels import element_label
 from pymc_laplace.density.space import Function
 from pymc_laplace.support.arrays import Array
 from pymc_laplace.tape import Node, RowSlicer, ancestors, dependents
@@ -14,12 +15,19 @@ class Outputs:
     """Flattened and side by side. Only continuous functions of the parameters alone count."""
 
     def __init__(self, bound: BoundModel, names: Sequence[str]) -> None:
-        space, noise, nodes = bound.space, bound.noise, [*bound.constrained.values(), *bound.outputs(names)]
+        named = dict(zip(bound.outputs(names), names, strict=True)) | {x: v.name for v, x in bound.constrained.items()}
+        space, noise, nodes = bound.space, bound.noise, [*bound.constrained.values(), *named]
         nodes = [node for node in dict.fromkeys(nodes) if node.dtype == float and node not in space.nodes]
         ordered, summed = ancestors(nodes), set(bound.joint.space.nodes).difference(space.nodes)
         varying, random = dependents(ordered, space.nodes), dependents(ordered, [noise, *summed])
         self._space, self._nodes = space, [node for node in nodes if node in varying and node not in random]
         self.owners = np.arange(len(self._nodes)).repeat([node.size for node in self._nodes])
+        self._model, self._names = bound.model, [named[node] for node in self._nodes]
+
+    def label(self, column: int) -> str:
+        owner = self.owners[column]
+        element = column - int(np.searchsorted(self.owners, owner))
+        return element_label(self._model, self._names[owner], self._nodes[owner].shape[::-1], element)
 
     def __call__(self, points: Array) -> Array:
         return Function(self._space, self._nodes).flat(points)

@@ -1,7 +1,7 @@
 """A Deterministic, or an observed variable's expected value, as a tape at new data. The model is only read."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
@@ -15,16 +15,25 @@ from pymc_laplace.density.quantity import Quantity
 from pymc_laplace.density.substitution import before_rounding, indices_from, with_data
 from pymc_laplace.errors import LaplaceError
 from pymc_laplace.support.arrays import Array
-from pymc_laplace.tape import constant, flip, from_pytensor, lower_any, placeholder
+from pymc_laplace.tape import Node, Translator, constant, flip, from_pytensor, lower_any, placeholder
+
+
+class Lowered(NamedTuple):
+    """`known` has the nodes of the variables in `graph`."""
+
+    quantity: Quantity
+    graph: Any
+    known: dict[Any, Any]
 
 
 class Predictand:
     """The graph of what is predicted, with stand-ins for the free variables."""
 
-    def __init__(self, graphs: ModelGraphs, name: str) -> None:
+    def __init__(self, graphs: ModelGraphs, name: str, is_prior: bool = False) -> None:
+        """With `is_prior`, the free variable of that name is drawn, given its parents."""
         model = self.model = graphs.model
         self.name, target = name, model[name]
-        stand_ins = {rv: rv.type() for rv in model.free_RVs}
+        stand_ins = {rv: rv.type() for rv in model.free_RVs if not (is_prior and rv is target)}
         observed = {
             rv: rv.type.filter_variable(model.rvs_to_values[rv]) for rv in model.observed_RVs if rv is not target
         }
@@ -36,13 +45,23 @@ class Predictand:
             except NotImplementedError as error:
                 raise ValueError(f"`{name}` has no known expected value. Predict a Deterministic instead.") from error
         behind = set(graph_ancestors([self.graph]))
-        if any(isinstance(variable.type, RandomType) for variable in behind):
+        if not is_prior and any(isinstance(variable.type, RandomType) for variable in behind):
             raise ValueError(f"`{name}` is random even given the parameters. Use `pm.sample_posterior_predictive`.")
         self.free = {rv: stand_in for rv, stand_in in stand_ins.items() if stand_in in behind}
         self.data = [variable for variable in model.data_vars if variable in behind]
 
     def quantity(self, posterior: Mapping[str, Array], data: Mapping[str, Any], lengths: Mapping[str, int]) -> Quantity:
         """At new values of some of the data, and new lengths of their dims."""
+        return self.lowered(posterior, data, lengths).quantity
+
+    def lowered(
+        self,
+        posterior: Mapping[str, Array],
+        data: Mapping[str, Any],
+        lengths: Mapping[str, int],
+        noise: Node | None = None,
+    ) -> Lowered:
+        """A prior needs `noise`."""
         draws = [np.ascontiguousarray(flip(posterior[rv.name]), _dtype(rv)) for rv in self.free]
         inputs = [placeholder(values[0, ...]) for values in draws]
         graph, values = with_data(self.graph, {v: data[v.name] for v in self.data if v.name in data})
@@ -50,18 +69,19 @@ class Predictand:
         known = parameters | {variable: from_pytensor(variable, value) for variable, value in values.items()}
         known |= {self.model.dim_lengths[dim]: constant(length) for dim, length in lengths.items()}
         try:
-            output = lower_any(graph, known)
+            output = Translator(known, noise).lowered(graph) if noise else lower_any(graph, known)
         except (ValueError, IndexError, LaplaceError) as error:
             shapes = ", ".join(f"`{v.name}` {data.get(v.name, v.get_value(borrow=True)).shape}" for v in self.data)
-            raise ValueError(f"`{self.name}` cannot be computed from data of shapes {shapes}: {error}") from error
+            sizes = shapes or ", ".join(f"{dim!r} ({length},)" for dim, length in lengths.items())
+            raise ValueError(f"`{self.name}` cannot be computed from data of shapes {sizes}: {error}") from error
         for variable in values:
             oddities = _index_oddities(graph, variable, known)
             if oddities and (new := oddities - _index_oddities(self.graph, self.model[variable.name], parameters)):
                 raise ValueError(
                     f"`data` for `{variable.name}` gives a {min(new)} index, which the fitted data did not. An index "
-                    "must point at a group that was fitted; pandas codes an unknown category as -1."
+                    "must point at a group, and new ones go in `coords`; pandas codes an unknown category as -1."
                 )
-        return Quantity(output, inputs, draws)
+        return Lowered(Quantity(output, inputs, draws), graph, known)
 
 
 def _dtype(rv: Any) -> Any:

@@ -55,6 +55,10 @@ class Space:
         """For each coordinate, the place of its variable."""
         self.is_discrete = np.array([variable.is_discrete for variable in self.variables], bool)[self.owner_numbers]
 
+    @property
+    def shapes(self) -> dict[str, Shape]:
+        return {variable.name: variable.shape for variable in self.variables}
+
     def split(self, points: Array, variables: Iterable[Variable] | None = None) -> list[Array]:
         """Flat points as the tape's inputs."""
         chosen = self.variables if variables is None else variables

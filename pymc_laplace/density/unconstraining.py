@@ -12,11 +12,11 @@ from pymc_laplace.support.arrays import Array
 from pymc_laplace.tape import flip, placeholder
 
 
-def unconstrained(bound: BoundModel, draws: Sequence[Array]) -> Array:
-    """`draws` has an array for each of the model's variables, in their order."""
+def unconstrained(bound: BoundModel, space: Space, draws: Sequence[Array]) -> Array:
+    """`draws` has an array for each of the variables of `space`, which include all that their transforms read."""
     inputs = [
         replace(variable, value=variable.rv.type(), node=placeholder(flip(values[:1])[0, ...]))
-        for variable, values in zip(bound.space.variables, draws, strict=True)
+        for variable, values in zip(space.variables, draws, strict=True)
     ]
     return _forward_map(bound, inputs).flat(np.hstack([values.reshape(len(values), -1) for values in draws]))
 

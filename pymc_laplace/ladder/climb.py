@@ -9,10 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_laplace.contracts.approximation import Refusal, columns
+from pymc_laplace.contracts.candidate import Quantities
 from pymc_laplace.contracts.fit import Estimate, Fit
 from pymc_laplace.errors import DEFAULTS, LaplaceWarning, UnservedError
+from pymc_laplace.ladder.explanation import FOR_CHAINS, Setback, as_lines, explained, in_one_sentence, quantity_label
 from pymc_laplace.ladder.last_resort import by_nuts
-from pymc_laplace.ladder.problem import Origin, Problem
+from pymc_laplace.ladder.problem import Origin, Problem, Proposal
 from pymc_laplace.ladder.rungs import Rung, rungs_for
 from pymc_laplace.methods.modes.mirrors import with_mirror_image
 
@@ -33,61 +35,69 @@ def climb_ladder(problem: Problem) -> Outcome:
 
 
 def _first_to_pass(problem: Problem) -> Outcome:
-    options, failed, reasons = problem.options, list[Outcome](), list[str]()
+    options, failed, setbacks = problem.options, list[Outcome](), list[Setback]()
     for rung in rungs_for(problem):
-        outcome = _attempt(problem, rung, reasons)
+        outcome = _attempt(problem, rung, setbacks)
         if outcome and outcome.fit.check.passed:
-            return outcome
+            return _noting(outcome, tried=as_lines(setbacks))
         failed = [min([*failed, outcome], key=_badness)] if outcome else failed
-    reason = "; ".join(dict.fromkeys(filter(None, reasons)))
     if options.may_sample:
-        return _last_resort(problem, reason)
+        return _noting(_last_resort(problem, in_one_sentence(setbacks)), tried=as_lines(setbacks))
     if options.fallback == "raise" or not failed:
-        raise UnservedError(reason)
+        raise UnservedError(*in_one_sentence(setbacks))
     fit, origin = failed[0]
     warn(
         f"The {origin.method!r} approximation failed its accuracy check: {fit.check.failure}. {DEFAULTS} correct this."
     )
-    return failed[0]
+    return _noting(failed[0], tried=as_lines(setbacks))
 
 
-def _attempt(problem: Problem, rung: Rung, reasons: list[str]) -> Outcome | None:
-    """Why it did not pass joins `reasons`."""
+def _attempt(problem: Problem, rung: Rung, setbacks: list[Setback]) -> Outcome | None:
+    """Why it did not pass joins `setbacks`."""
     proposal = rung.propose(problem)
+    if isinstance(proposal, Proposal) and proposal.origin.failure and not problem.request.keeps_failures:
+        proposal = Refusal(proposal.origin.failure)
     if isinstance(proposal, Refusal):
-        reasons.append(proposal.reason)
+        setbacks += [explained(problem, proposal, rung.advice)] if proposal.reason else []
         return None
     origin = replace(proposal.origin, method=rung.method or proposal.origin.method)
-    if origin.failure and not problem.request.keeps_failures:
-        reasons.append(origin.failure)
-        return None
+    quantities, prefix = proposal.candidate.quantities, f"with {rung.name}, "
     fit = rung.draw(proposal.candidate, problem.request)
     if isinstance(fit, Refusal):
-        reasons.append(f"with {rung.name}, {fit.reason}")
+        setbacks.append(explained(problem, fit, rung.advice, quantities, prefix))
         return None
-    outcome = _completed(problem, fit, origin)
-    reasons.append(f"with {rung.name}, {outcome.fit.check.failure}")
-    return outcome
+    outcome = _completed(problem, fit, origin, quantities)
+    if not (check := outcome.fit.check).passed:
+        setbacks.append(explained(problem, check.refusal, rung.advice, quantities, prefix))
+        check = check.failing(setbacks[-1].reason.removeprefix(prefix))
+    return outcome._replace(fit=replace(outcome.fit, check=check))
 
 
-def _completed(problem: Problem, fit: Fit, origin: Origin) -> Outcome:
+def _completed(problem: Problem, fit: Fit, origin: Origin, quantities: Quantities | None = None) -> Outcome:
     """With what holds for every method: the survey's verdict, relabellings and mirror images."""
     estimate = Estimate(fit.log_normalizer.value + np.log(origin.copies), fit.log_normalizer.se)
+    weakest = quantity_label(problem, fit.check.column, quantities)
     fit = replace(fit, check=fit.check.failing(origin.failure), log_normalizer=estimate, notes=origin.notes | fit.notes)
     for signs in problem.mirrors if fit.check.passed else []:
         fit = with_mirror_image(problem.density, fit, signs, problem.request.rng)
-    return Outcome(fit, origin)
+    return _noting(Outcome(fit, origin), least_accurate=weakest)
 
 
-def _last_resort(problem: Problem, reason: str) -> Outcome:
-    note = f"Sampled with NUTS, because {reason or 'it was asked for'}."
+def _noting(outcome: Outcome, **notes: str) -> Outcome:
+    notes = outcome.fit.notes | {name: text for name, text in notes.items() if text}
+    return outcome._replace(fit=replace(outcome.fit, notes=notes))
+
+
+def _last_resort(problem: Problem, setback: Setback) -> Outcome:
+    note = f"Sampled with NUTS, because {setback.reason or 'it was asked for'}. {setback.advice}".strip()
     if problem.options.method == "auto":
         logger.warning(note)
     fit, origin = by_nuts(problem)
     origin = replace(origin, notes={"note": f"{note} {origin.notes.get('note', '')}".strip()})
     outcome = _completed(problem, fit, origin)
-    if failure := outcome.fit.check.failure:
-        warn(f'{failure}. Try `nuts_kwargs={{"target_accept": 0.99}}`, more `draws` or another form.')
+    if not outcome.fit.check.passed:
+        failure, advice = explained(problem, outcome.fit.check.refusal, FOR_CHAINS)
+        warn(f"{failure}. Try `target_accept=0.99` or more `draws`. {advice}")
     return outcome
 
 

@@ -9,7 +9,9 @@ from pymc_laplace.checks.convergence import convergence
 from pymc_laplace.contracts.fit import Estimate, Fit
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.dispersal import dispersed_initvals
+from pymc_laplace.density.labels import user_labels
 from pymc_laplace.ladder.climb import Outcome, warn
+from pymc_laplace.ladder.explanation import FOR_DISCRETE
 from pymc_laplace.ladder.nuts import sampler_stats
 from pymc_laplace.ladder.problem import Origin
 from pymc_laplace.options import Options
@@ -22,6 +24,7 @@ logger = logging.getLogger("pymc_laplace")
 def by_compound_steps(bound: BoundModel, options: Options, reason: str, rng: np.random.Generator) -> Outcome:
     """The chains start far apart, since Metropolis steps that never move would otherwise look converged."""
     note = f"Sampled with `pm.sample` and its own step methods, because {reason}."
+    note += f" {FOR_DISCRETE}" * (options.method == "auto")
     logger.warning(note)
     progress.finish()
     names, given = [variable.value.name for variable in bound.space.variables], options.sampler_arguments(rng)
@@ -34,9 +37,11 @@ def by_compound_steps(bound: BoundModel, options: Options, reason: str, rng: np.
     arrays = [idata["posterior"][name].to_numpy().reshape(options.chains, options.draws, -1) for name in names]
     draws = np.concatenate(arrays, axis=2, dtype=float)
     check = convergence(draws, idata, "`pm.sample`")
+    [weakest] = user_labels(bound.model, bound.space, [check.column])
     if check.failure:
-        warn(f"{check.failure}. Try more `draws`, or a form with fewer coupled discrete values.")
-    notes = {"note": note, "evidence_note": "The evidence was not estimated: the discrete values were only sampled."}
+        warn(f"{check.failure} (worst in `{weakest}`). Try more `draws`, or a form with fewer coupled discrete values.")
+    no_evidence = "The evidence was not estimated: the discrete values were only sampled."
+    notes = {"note": note, "evidence_note": no_evidence, "least_accurate": weakest}
     return Outcome(
         Fit(draws.reshape(-1, bound.space.size), check, Estimate(), sampler_stats(idata), notes), Origin("nuts")
     )

@@ -18,6 +18,7 @@ from pymc_laplace.errors import NoStartError, UnservedError, quoted
 from pymc_laplace.ladder.climb import Outcome, climb_ladder
 from pymc_laplace.ladder.compound import by_compound_steps
 from pymc_laplace.ladder.enumeration import Enumeration
+from pymc_laplace.ladder.explanation import FOR_DISCRETE
 from pymc_laplace.ladder.problem import Origin, Problem, problem_for
 from pymc_laplace.options import Options
 from pymc_laplace.support import progress
@@ -46,7 +47,7 @@ class DiscreteFit:
         if isinstance(found, Solved):
             return found
         if not self.options.may_sample:
-            raise UnservedError(found.reason)
+            raise UnservedError(found.reason, FOR_DISCRETE)
         return Solved(by_compound_steps(self.joint, self.options, found.reason, self.rng), self.joint)
 
     def _in_growing_windows(self, guess: Array) -> Solved | Refusal:
@@ -72,7 +73,7 @@ class DiscreteFit:
             reasons.append(found.reason)
         names = quoted([variable.name for variable in windows])
         too_many = f"{names} can take over {MOST_CONFIGURATIONS:,} configurations, and form no small rows or chain"
-        return Refusal("; ".join(reasons) or too_many)
+        return Refusal(f"{'; '.join(reasons)} (discrete variables {names})" if reasons else too_many)
 
     def _pose(self, model: SummedModel, guess: Array, options: Options) -> Problem:
         return problem_for(model, self.density_of(model), guess, options, np.arange(model.space.size), self.rng)

@@ -125,7 +125,9 @@ class Enumeration:
             draws[np.ix_(places, ~self._model.space.is_discrete)] = fit.draws[taken]
             logp[places] = fit.stats["lp"][taken] if "lp" in fit.stats else np.nan
         check = reduce(Check.beside, (fit.check for fit in fits.values()))
-        return Fit(draws, check, estimate, {} if np.isnan(logp).any() else {"lp": logp})
+        commonest = fits[int(np.bincount(chosen).argmax())]
+        notes = {name: text for name, text in commonest.notes.items() if name == "least_accurate"}
+        return Fit(draws, check, estimate, {} if np.isnan(logp).any() else {"lp": logp}, notes)
 
     def _as_one_batch(self) -> Mixed | Refusal:
         size = len(self._start)

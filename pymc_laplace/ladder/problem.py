@@ -176,13 +176,13 @@ class Problem:
         return Proposal(candidate, self.surveyed("corrected", ""))
 
     @cached_property
-    def _latent(self) -> list[Variable]:
+    def latent(self) -> list[Variable]:
         names = self.options.latent
         return [v for v in self.bound.space.variables if v.name in names] if names else find_latent(self.bound)
 
     @cached_property
     def _split(self) -> SplitModel | Refusal:
-        return split_model(self.bound, self._latent)
+        return split_model(self.bound, self.latent)
 
     def is_nested_within(self, factor: float) -> bool:
         """Whether the nested method is likely to cost less than this many runs of Markov chains, or was asked for."""
@@ -190,7 +190,7 @@ class Problem:
             return True
         if self._has_many_scales:
             return False
-        outside = self.density.size - sum(variable.size for variable in self._latent)
+        outside = self.density.size - sum(variable.size for variable in self.latent)
         affordable = factor * work_of_chains(self.density)
         if work_of_nodes(outside, self.density.cost) > affordable:  # even splitting the model takes time
             return False

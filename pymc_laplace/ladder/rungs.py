@@ -12,6 +12,7 @@ from pymc_laplace.contracts.fit import Estimate, Fit, Request
 from pymc_laplace.density.centring import Centring
 from pymc_laplace.errors import LaplaceError
 from pymc_laplace.ladder import diagnosis
+from pymc_laplace.ladder.explanation import FOR_CHAINS, FOR_HYPERPARAMETERS, FOR_SHAPES
 from pymc_laplace.ladder.nested import hyperparameter_tails
 from pymc_laplace.ladder.problem import Origin, Problem, Proposal, changed
 from pymc_laplace.ladder.work import work_of_nodes
@@ -47,6 +48,7 @@ class Rung(NamedTuple):
     propose: Propose
     draw: Callable[[Candidate[Any], Request], Fit | Refusal]
     method: str = ""
+    advice: str = FOR_SHAPES
     applies: Callable[[Problem], bool] = lambda problem: True
 
 
@@ -196,13 +198,16 @@ EXACT = TEXTBOOK._replace(propose=_textbook_if_exact)
 RECENTRED = Rung("the corrected Gaussian", _recentred_if_simple, direct_draws)
 RESHAPED = Rung("the Gaussian with reshaped marginals", _reshaped_if_dear, direct_draws)
 ADAPTIVE = Rung("an adaptive mixture", _mixture, adaptive_draws)
-REFINED = Rung("Markov chains", _start_of_chains, refined_draws, "refined")
+REFINED = Rung("Markov chains", _start_of_chains, refined_draws, "refined", FOR_CHAINS)
 NESTED = [
-    Rung("the nested approximation", lambda problem: problem.nested, direct_draws),
-    Rung("the nested approximation with reshaped marginals", _nested_reshaped, direct_draws),
-    Rung("the weighted nested approximation", _nested_with_right_shapes, resampled_draws),
+    rung._replace(advice=FOR_HYPERPARAMETERS)
+    for rung in (
+        Rung("the nested approximation", lambda problem: problem.nested, direct_draws),
+        Rung("the nested approximation with reshaped marginals", _nested_reshaped, direct_draws),
+        Rung("the weighted nested approximation", _nested_with_right_shapes, resampled_draws),
+    )
 ]
-NESTED_REFINED = Rung("Markov chains from the nested approximation", _best_nested, refined_draws, "refined")
+NESTED_REFINED = Rung("Markov chains from the nested approximation", _best_nested, refined_draws, "refined", FOR_CHAINS)
 
 INTERPOLATED = [
     Rung("the interpolated density", lambda problem: problem.interpolated, spot_checked_draws),

@@ -28,10 +28,15 @@ def model_axes(model: Any, name: str, shape: Shape) -> list[Axis]:
     return axes_of(dataset({name: np.broadcast_to(0, shape)}, model.named_vars_to_dims, model.coords)[name])
 
 
-def _sample_dims(array: xr.DataArray) -> list[Any]:
+def sample_shape(posterior: xr.Dataset) -> Shape:
+    """The numbers of chains and of draws, as `aligned` lays them out."""
+    return (1, 1, *(posterior.sizes[dim] for dim in _sample_dims(posterior)))[-2:]
+
+
+def _sample_dims(array: xr.DataArray | xr.Dataset) -> list[Any]:
     """`chain` and `draw`, or whichever of them a selection has left, or the dim that stacks them."""
     present = [name for name in SAMPLE_DIMS if name in array.dims or name in array.coords]
-    return list(dict.fromkeys(dim for name in present for dim in array[name].dims))
+    return list(dict.fromkeys(dim for name in present for dim in ([name] if name in array.dims else array[name].dims)))
 
 
 def aligned(array: xr.DataArray, axes: Sequence[Axis], what: str) -> Array:
@@ -52,13 +57,13 @@ def aligned(array: xr.DataArray, axes: Sequence[Axis], what: str) -> Array:
     return values
 
 
-def pooled_draws(posterior: Any, model: Any, name: str, shape: Shape) -> Array:
-    """A variable's draws from all chains, laid out as in the model."""
-    values = aligned(posterior[name], model_axes(model, name, shape), f"`{name}` in `idata`")
+def pooled_draws(draws: xr.DataArray, axes: Sequence[Axis]) -> Array:
+    """A variable's draws from all chains, laid out as `axes`."""
+    name, values = draws.name, aligned(draws, axes, f"`{draws.name}` in `idata`")
     count = values.shape[0] * values.shape[1]
     if not count or np.isnan(values).any():
         raise ValueError(f"`{name}` in `idata` has no draws, or some that are NaN. Select draws with `sel` or `isel`.")
-    return values.reshape(count, *shape)
+    return values.reshape(count, *values.shape[2:])
 
 
 def axis_order(given: Sequence[Any], wanted: Sequence[Any]) -> list[int]:

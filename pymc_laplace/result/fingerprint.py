@@ -2,14 +2,15 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from pymc_laplace.density.bound import BoundModel
+from pymc_laplace.density.graphs import ModelGraphs
 from pymc_laplace.errors import quoted
-from pymc_laplace.support.arrays import Array
+from pymc_laplace.support.arrays import Array, Shape
 
 FORMAT_VERSION = 1
 
@@ -18,13 +19,13 @@ def _digest(values: Array) -> str:
     return hashlib.sha256(np.ascontiguousarray(values, "<f8") + 0.0).hexdigest()[:16]
 
 
-def fingerprint(bound: BoundModel) -> dict[str, Any]:
+def fingerprint(graphs: ModelGraphs, shapes: Mapping[str, Shape], observed: Mapping[str, Array]) -> dict[str, Any]:
     """`pooled` ignores how the observations are named, ordered and split. Comparable models have it in common."""
-    observations = {name: np.asarray(values, float) for name, values in bound.observations.items()}
+    observations = {name: np.asarray(values, float) for name, values in observed.items()}
     pooled = np.sort(np.concatenate([np.zeros(0), *(values.ravel() for values in observations.values())]))
     return {
-        "variables": {variable.name: list(variable.shape) for variable in bound.space.variables},
-        "distributions": {rv.name: _family(rv) for rv in bound.graphs.free + bound.model.observed_RVs},
+        "variables": {name: list(shape) for name, shape in shapes.items()},
+        "distributions": {rv.name: _family(rv) for rv in graphs.free + graphs.model.observed_RVs},
         "observations": {name: _digest(values) for name, values in observations.items()},
         "pooled": [len(pooled), _digest(pooled)],
     }
@@ -47,8 +48,9 @@ def stored_fingerprint(idata: Any, argument: str = "idata") -> dict[str, Any]:
     return json.loads(laplace_group(idata, argument).attrs["fingerprint"])
 
 
-def require_same_model(idata: Any, bound: BoundModel) -> None:
-    stored, current = stored_fingerprint(idata), fingerprint(bound)
+def require_same_model(idata: Any, current: Mapping[str, Any]) -> None:
+    """`current` is the model's fingerprint."""
+    stored = stored_fingerprint(idata)
     for key, what in (("variables", "shape"), ("distributions", "distribution"), ("observations", "observed values")):
         theirs, ours = stored[key], current[key]
         problems = {

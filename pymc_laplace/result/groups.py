@@ -18,7 +18,8 @@ logger = logging.getLogger("pymc_laplace")
 
 def coordinate(dim: str, labels: Sequence[Any]) -> xr.Variable:
     """Labels that netCDF and Zarr have no type for, such as dates and periods, stay objects and are saved as text."""
-    values = np.asarray(pd.Index(list(labels), tupleize_cols=False))
+    is_plain = isinstance(labels, pd.Index) and labels.dtype.kind in "iuf"
+    values = np.asarray(labels if is_plain else pd.Index(list(labels), tupleize_cols=False))
     if values.dtype != object:
         return xr.Variable(dim, values)
     text = np.array([str(label) for label in values], str)

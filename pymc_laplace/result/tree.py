@@ -29,10 +29,11 @@ def build_result(
     bound: BoundModel,
     fit: Fit,
     origin: Origin,
-    posterior: Mapping[str, Array],
+    drawn: Mapping[str, Mapping[str, Array]],
     prior_mass: tuple[Estimate, str],
     chains: int,
 ) -> xr.DataTree:
+    """`drawn` has the groups whose variables are the model's, with a value for each draw."""
     model = bound.model
     attrs = {"created_at": datetime.now(UTC).isoformat(), "inference_library": "pymc_laplace"}
 
@@ -43,7 +44,7 @@ def build_result(
         return {name: array.reshape(chains, len(array) // chains, *array.shape[1:]) for name, array in arrays.items()}
 
     groups = {
-        "posterior": group(by_chain(posterior), SAMPLE_DIMS),
+        **{name: group(by_chain(arrays), SAMPLE_DIMS) for name, arrays in drawn.items()},
         "sample_stats": dataset(by_chain(fit.stats), {}, {}, SAMPLE_DIMS, attrs),
         "observed_data": group(_copies(bound.observations)),
         "constant_data": group(_copies(find_constants(model))),
@@ -81,7 +82,7 @@ def _laplace_group(bound: BoundModel, fit: Fit, origin: Origin, mass: Estimate, 
         "method": origin.method,
         "passed": int(check.passed),
         "format_version": FORMAT_VERSION,
-        "fingerprint": json.dumps(fingerprint(bound.joint)),
+        "fingerprint": json.dumps(fingerprint(bound.graphs, bound.joint.space.shapes, bound.observations)),
         **fit.notes,
         **({"relabellings": origin.copies} if origin.copies > 1 else {}),
         **({"evidence_note": mass_note} if mass_note else {}),

@@ -19,11 +19,20 @@ class _Bar:
     def update(self, done: float, total: float | None) -> None:
         if self.display is None and time.monotonic() - self.started >= PATIENCE:
             columns = SpinnerColumn(), TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn()
-            self.display = Progress(*columns, redirect_stdout=False, redirect_stderr=False)
+            self.display = Progress(*columns, transient=True, redirect_stdout=False, redirect_stderr=False)
             self.display.add_task("", total=None)
             self.display.start()
         if self.display:
             self.display.update(self.display.task_ids[0], description=self.stage, completed=done, total=total)
+
+
+class _Inner(_Bar):
+    def __init__(self, outer: _Bar) -> None:
+        super().__init__()
+        self._outer = outer
+
+    def update(self, done: float, total: float | None) -> None:
+        self._outer.update(done, total)
 
 
 _current: ContextVar[_Bar | None] = ContextVar("progress", default=None)
@@ -31,7 +40,9 @@ _current: ContextVar[_Bar | None] = ContextVar("progress", default=None)
 
 @contextmanager
 def reporting(enabled: bool) -> Iterator[None]:
-    bar = _Bar() if enabled else None
+    """Work inside other work that has a bar keeps that one alive, without a word of its own."""
+    outer = _current.get()
+    bar = _Bar() if enabled else outer and _Inner(outer)
     token = _current.set(bar)
     try:
         yield
@@ -43,8 +54,6 @@ def reporting(enabled: bool) -> Iterator[None]:
 def finish() -> None:
     """End the bar, so that another can start."""
     if (bar := _current.get()) and bar.display:
-        bar.stage = "Laplace fit"
-        bar.update(1, 1)
         bar.display.stop()
     _current.set(None)
 

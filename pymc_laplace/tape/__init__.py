@@ -31,6 +31,7 @@ from pymc_laplace.tape.picking import Picker
 from pymc_laplace.tape.program import Program
 from pymc_laplace.tape.ranges import bounds
 from pymc_laplace.tape.reductions import cumulative_sum, is_log_sum_exp, log_sum_exp, matmul, sum_axes, total
+from pymc_laplace.tape.structure.constraints import constraints
 from pymc_laplace.tape.structure.convexity import is_concave
 from pymc_laplace.tape.structure.degree import degree_of, degrees
 from pymc_laplace.tape.structure.dependence import Dependence, Reads, pieces
@@ -73,6 +74,7 @@ __all__ = [
     "compact",
     "consolidated",
     "constant",
+    "constraints",
     "core_op",
     "cost_of_plan",
     "cumulative_sum",

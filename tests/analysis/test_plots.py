@@ -7,9 +7,11 @@ import numpy as np
 import pymc as pm
 import pymc.dims as pmd
 import pytest
+from scipy import stats
 
 from pymc_laplace import compare, plot_compare, plot_marginals, plot_slices
-from pymc_laplace.analysis.slices import unconstrained_draws
+from pymc_laplace.adapters.host import Host
+from pymc_laplace.analysis.fitted import Fitted
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.graphs import ModelGraphs
 from tests.helpers import SCHOOL_EFFECTS, SCHOOL_ERRORS, eight_schools, fit, logistic_model
@@ -28,7 +30,7 @@ saved = xarray.open_datatree(sys.argv[1])
 with eight_schools(centred=True):
     assert pl.validate(saved, saved).loc["theta[H]", "verdict"] == "pass"
     figures = pl.plot_slices(saved), pl.plot_marginals(saved, saved), pl.plot_compare(pl.compare({"a": saved}))
-assert [len(figure.axes) for figure in figures] == [6, 10, 1]
+assert [len(figure.axes) for figure in figures] == [1, 10, 1]
 """
 
 
@@ -97,11 +99,30 @@ def test_slices_of_draws_allow_for_their_noise():
     assert np.mean(np.array(heights)[:, [0, -1]]) == pytest.approx(-4.5, rel=0.2)
 
 
-def test_slices_without_a_mode_find_the_funnel():
+@pytest.mark.parametrize("method", ["nested", "refined"])
+def test_slices_of_a_multilevel_fit_show_the_hyperparameters_marginal(method):
     with eight_schools(centred=True):
-        assert titles(plot_slices(fit(method="nested")))[0] == "tau_log__"
-        with pytest.raises(ValueError, match="no draws of `theta`"):
-            plot_slices(fit(method="nested", var_names=["mu", "tau"]))
+        figure = plot_slices(fit(method=method, var_names=["tau"]))
+    assert titles(figure) == ["tau_log__"]
+    (logs, heights), (grid, drawn) = (line.get_data() for line in figure.axes[0].lines)
+
+    def log_density(log):
+        covariance = np.diag(np.square(SCHOOL_ERRORS) + np.exp(2 * log)) + 25
+        return (
+            stats.multivariate_normal(cov=covariance).logpdf(SCHOOL_EFFECTS)
+            + log
+            + stats.halfnorm.logpdf(np.exp(log), scale=5)
+        )
+
+    assert np.ptp(heights - list(map(log_density, logs))) < 1e-3
+    assert np.median(np.abs(np.interp(logs, grid, drawn) - heights)) < 0.25
+
+
+def test_marginals_need_no_reference():
+    with eight_schools(centred=True):
+        figure = plot_marginals(fit(), max_panels=4)
+    assert titles(figure) == ["mu", "tau", "theta[A]", "theta[B]"]
+    assert np.trapezoid(*figure.axes[0].lines[0].get_data()[::-1]) == pytest.approx(1, abs=0.01)
 
 
 def dependent_bounds():
@@ -121,7 +142,7 @@ def test_draws_map_back_to_the_unconstrained_scale(build):
         build()
         result = fit(method="gaussian", fallback="warn", draws=5)
     bound = BoundModel(ModelGraphs(model))
-    logp = bound.density.logp(unconstrained_draws(result, bound))
+    logp = bound.density.logp(Fitted(result, Host(bound.model)).flat_draws(""))
     np.testing.assert_allclose(logp, result["sample_stats"]["lp"].values.ravel())
 
 

@@ -40,7 +40,11 @@ FAMILIES = {
 
 def at_one(model):
     """A result whose only parameter, `scale`, is 1 in every draw."""
-    attrs = {"format_version": 1, "fingerprint": json.dumps(fingerprint(BoundModel(ModelGraphs(model))))}
+    bound = BoundModel(ModelGraphs(model))
+    attrs = {
+        "format_version": 1,
+        "fingerprint": json.dumps(fingerprint(bound.graphs, bound.space.shapes, bound.observations)),
+    }
     posterior = xr.Dataset({"scale": (("chain", "draw"), np.ones((1, 2)))})
     return xr.DataTree.from_dict({"posterior": posterior, "laplace": xr.Dataset(attrs=attrs)})
 

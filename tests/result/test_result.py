@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
+import rich
 import xarray as xr
 from scipy import optimize, sparse, special, stats
 
@@ -193,13 +194,13 @@ def test_the_seed_decides_the_draws(build):
 @pytest.mark.filterwarnings("error")
 def test_progress_shows_only_once_the_work_is_long(capfd, monkeypatch):
     model = logistic_model()[0]
-    monkeypatch.setattr(progress, "PATIENCE", np.inf)
-    fit_laplace(model, random_seed=0)
-    monkeypatch.setattr(progress, "PATIENCE", 0)
-    fit_laplace(model, random_seed=0, progressbar=False)
-    assert capfd.readouterr() == ("", "")
-    fit_laplace(model, random_seed=0)
-    assert "Laplace" in capfd.readouterr().out
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("TTY_INTERACTIVE", "1")
+    monkeypatch.setattr(rich, "_console", None)
+    for patience, is_asked_for in ((np.inf, True), (0, False), (0, True)):
+        monkeypatch.setattr(progress, "PATIENCE", patience)
+        fit_laplace(model, random_seed=0, progressbar=is_asked_for)
+        assert ("0:00:00" in capfd.readouterr().out) == (is_asked_for and not patience)
 
 
 @pytest.mark.parametrize("engine", ["h5netcdf", "zarr"])

@@ -12,7 +12,7 @@ import pytest
 
 import pymc_laplace
 from pymc_laplace import LaplaceError, predict
-from pymc_laplace.analysis import summaries
+from pymc_laplace.analysis.prediction import summaries
 from pymc_laplace.linalg import ldl
 from pymc_laplace.support import memory
 from tests.helpers import fit, logistic_model

@@ -96,7 +96,7 @@ def fit_of(candidate: Candidate, sample: Weighted, request: Request) -> Fit | Re
     weights = sample.weights
     check = resampled_check(candidate.quantities(sample.points), weights, request.count)
     if not weights.ess:
-        return Refusal(check.failure)
+        return check.refusal
     regions = [each.against(weights.log_mean.value) for each in candidate.regions]
     check = check.beside(coverage_check(regions, sample.points, weights.values))
     chosen = resample(weights.values, request.count, request.rng)

@@ -33,7 +33,7 @@ _SAMPLE, _ADAPTATION, _LEAST_EFFICIENCY = 2_500, 30_000, 0.4
 """Draws that give the surrogate's means to about `_TOLERANCE` at the least efficiency, and a budget to restore that."""
 _WORK, _FEWEST_ALLOWED, _MOST_NODES = 1.5e9, 40, 1_200
 """A budget of about 1.5 s for nodes, and bounds on their number. Interpolating them takes cubic time."""
-_NOT_INTERPOLATED = Refusal("the hyperparameters' density could not be interpolated")
+_NOT_INTERPOLATED = Refusal("the hyperparameters' posterior is too irregular to integrate over")
 _ALLOWED_PER_ENTRY = 8
 """Further nodes for each entry of the Hessian, with which the trend's terms grow."""
 _ROUND_BASE, _ROUND_PER_AXIS, _CHEAP_ROUND_PER_AXIS = 4, 2, 12

@@ -59,7 +59,7 @@ def refined_draws(candidate: Candidate[Transport], request: Request) -> Fit | Re
     run, draws, check = checked_run(candidate, warm, length, most, max(1, request.count / (2 * FEWEST_EFFECTIVE)))
     check = check.beside(Check(ess=request.count))
     if not (check.passed or request.keeps_failures):
-        return Refusal(check.failure)
+        return check.refusal
     estimate = log_normalizer(run.warm, draws.points, draws.logp, max(run.warm.evaluations, spare))
     chosen = np.arange(request.count) * (chains * length) // request.count
     stats = {"lp": draws.logp.ravel()[chosen]}

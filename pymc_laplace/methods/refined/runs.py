@@ -43,6 +43,8 @@ class Run:
         self.warm, self._length, self._every = warm, length, 1
         self._kept: list[tuple[int, Array, Array]] = []
         self.transitions, self.divergences = 0, 0
+        self.divergent_total = np.zeros(warm.state.points.shape[1])
+        """The sum of the points from which a transition diverged."""
 
     def advance(self, transitions: int) -> None:
         kernel, state, tuning, done, evaluations = self.warm
@@ -50,6 +52,7 @@ class Run:
             moved = kernel.transition(state, tuning)
             state, evaluations = moved.state, evaluations + moved.evaluations
             self.divergences += int(moved.is_divergent.sum())
+            self.divergent_total += state.points[moved.is_divergent].sum(axis=0)
             if index % self._every == 0:
                 self._keep(index, state.points, state.logp)
         self.warm = Warm(kernel, state, tuning, done + transitions, evaluations)
@@ -100,7 +103,7 @@ def checked_run(candidate: Candidate, warm: Warm, length: int, most: float, ambi
     `ambition` multiplies the effective draws that are aimed for, though not those that are needed to pass.
     """
     for retry in range(_MOST_RETRIES + 1):
-        run = Run(_shortened(warm, 2 if retry else 1), length)
+        run = Run(_shortened(warm, 2) if retry else warm, length)
         run.advance(length // 2)
         if run.divergent_share <= _BY_CHANCE * _DIVERGENT_SHARE or not _can_retry(run, retry, length, most):
             run.advance(length - length // 2)
@@ -140,14 +143,17 @@ def _until_precise(candidate: Candidate, run: Run, most: float, ambition: float,
         is_hopeless |= run.is_long and not coverage.passed
         shortfall = max(noise.shortfall * ambition, 0 if coverage.passed else _AMPLE / noise.ess)
         if shortfall <= 1 or is_hopeless or affordable < _LEAST_EXTENSION * run.transitions:
-            return Ended(run, draws, _verdict(run, noise).beside(coverage))
+            return Ended(run, draws, _verdict(run, draws, noise).beside(coverage))
         if not is_rewarmed and noise.shortfall > _WORTH_REWARMING:
             run.warm, is_rewarmed = _shortened(rewarmed(run.warm, draws.points), caution), True
         extension = np.clip(_RESERVE * shortfall - 1, *_EXTENSION)
         run.advance(int(min(run.transitions * extension, affordable)))
 
 
-def _verdict(run: Run, noise: Noise) -> Check:
-    share = run.divergent_share
-    divergences = f"{share:.1%} of the chains' transitions diverged" if share > _DIVERGENT_SHARE else ""
-    return Check(ess=noise.ess, failure=divergences).beside(noise.check("the chains"))
+def _verdict(run: Run, draws: Draws, noise: Noise) -> Check:
+    check, points = Check(ess=noise.ess), draws.flat_points
+    if run.divergent_share > _DIVERGENT_SHARE:  # the coordinate that is most unusual there is blamed
+        offsets = np.abs(run.divergent_total / run.divergences - points.mean(axis=0)) / points.std(axis=0)
+        failure = f"{run.divergent_share:.1%} of the chains' transitions diverged"
+        check = replace(check, failure=failure, column=int(np.nan_to_num(offsets).argmax()))
+    return check.beside(noise.check("the chains"))

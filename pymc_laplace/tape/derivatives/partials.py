@@ -92,6 +92,8 @@ def _derivative(op: Any, args: list[Node], slots: tuple[int, ...]) -> Node:
 @cache
 def _rule(op: Any, arity: int, slots: tuple[int, ...]) -> tuple[list[Any], list[Any], Any] | None:
     """PyTensor's derivative as a scalar graph; None where it has none, or only a loop that NumPy cannot batch."""
+    if len(slots) > 1 and any(_rule(op, arity, (slot,)) is None for slot in slots):  # such loops take long to build
+        return None
     inputs = [pt.lscalar() if isinstance(op, ps.PolyGamma) and slot == 0 else pt.dscalar() for slot in range(arity)]
     output = Elemwise(op)(*inputs)
     try:

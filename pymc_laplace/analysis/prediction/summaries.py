@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 from scipy import special
@@ -31,7 +31,10 @@ def in_blocks(summarise: Summariser, shape: Shape, depth: int) -> Array:
 
 
 def by_draws(found: Quantity, tails: Array, rows: Rows) -> Array:
-    values = found.at_draws(rows)
+    return of_draws(found.at_draws(rows), tails)
+
+
+def of_draws(values: Array, tails: Array) -> Array:
     ordered = np.sort(np.moveaxis(values, 0, -1).astype(float, order="C"), axis=-1)
     ends = ordered[..., np.round(tails * (len(values) - 1)).astype(int)]
     return np.stack([ordered.mean(axis=-1), ordered.std(axis=-1), ends[..., 0], ends[..., 1]])
@@ -111,3 +114,29 @@ def agrees(quadrature: Summariser, reference: Summariser, moments: Moments, is_p
         (errors[0] <= _MARGIN * limit).all()
         and (errors[1:] <= np.multiply.outer(_SPREAD_LIMITS, exact[1]) + slack + 1e-9 * np.abs(exact[0])).all()
     )
+
+
+def summarised(found: Quantity, name: str, method: str, tails: Array) -> tuple[str, Array]:
+    """The method that was used, and the mean, sd and interval, stacked, with the quantity's axes reversed."""
+    if 0 in found.shape:
+        return "draws" if method == "auto" else method, np.empty((4, *found.shape))
+    used, summarise, depth = _choose(found, name, method, tails)
+    return used, in_blocks(summarise, found.shape, depth)
+
+
+def _choose(found: Quantity, name: str, method: str, tails: Array) -> tuple[str, Summariser, int]:
+    """The method, its summariser, and how many values it holds for each element."""
+    exact = "draws", partial(by_draws, found, tails), found.draw_count * found.width
+    is_continuous = all(node.dtype == float for node in found.inputs)
+    predictor = found.predictor() if method != "draws" and is_continuous else None
+    if predictor is None:
+        if method in ("auto", "draws"):
+            return exact
+        raise ValueError(f'`method={method!r}` needs `{name}` to be a function of one linear predictor. Use "draws".')
+    if method == "probit" and not found.is_logistic_in(predictor):
+        raise ValueError(f'`method="probit"` needs `{name}` to be a logistic function. Use "quadrature".')
+    moments = Moments(predictor)
+    quadrature = partial(by_quadrature, found, moments, tails, method == "probit")
+    if method == "auto" and not agrees(quadrature, exact[1], moments, found.is_probability):
+        return exact
+    return "quadrature" if method == "auto" else method, quadrature, 32

@@ -10,7 +10,7 @@ import xarray as xr
 from scipy import sparse
 
 from pymc_laplace.errors import quoted
-from pymc_laplace.result.alignment import Axis, axis_order, is_positions, label_order, reordered
+from pymc_laplace.result.alignment import Axis, as_text, axis_order, is_positions, label_order, reordered
 from pymc_laplace.result.groups import coordinate
 from pymc_laplace.support.arrays import Array
 
@@ -27,8 +27,10 @@ class NewData:
         self._fitted = self._dims_of(self._parameters)
         self._kept = self._fitted | self._dims_of([name for name in self._used if name not in data])
         self.lengths: dict[str, int] = {}
-        """Of the dims that the new data have."""
+        """Of the dims that the new data have, and of those with new groups."""
         self._labels = {dim: _index(dim, labels) for dim, labels in coords.items()}
+        self._grown = new_places(model, coords)
+        self.lengths |= {dim: len(self._labels[dim]) for dim in self._grown}
         self._require_fitted_labels()
         self.values = {name: self._read(name, given) for name, given in data.items()}
 
@@ -44,14 +46,16 @@ class NewData:
         return {dim for name in names for dim in self._dims(name) if dim}
 
     def _model_labels(self, dim: str) -> pd.Index:
-        labels = self._model.coords.get(dim)
-        return pd.RangeIndex(int(self._model.dim_lengths[dim].eval())) if labels is None else _index(dim, labels)
+        return self._labels[dim] if dim in self._grown else _fitted_labels(self._model, dim)
 
     def _require_fitted_labels(self) -> None:
         for dim in self._fitted.intersection(self._labels):
             order = label_order(self._labels[dim], self._model_labels(dim))
             if self._model.coords.get(dim) is not None and (order is None or (np.diff(order) < 0).any()):
-                raise ValueError(f"`coords` cannot change the labels of {dim!r}, along which parameters were fitted.")
+                raise ValueError(
+                    f"`coords` cannot change the labels of {dim!r}, along which parameters were fitted. For new "
+                    "groups, give all the fitted labels and the new ones, each once."
+                )
 
     def _read(self, name: str, given: Any) -> Any:
         old, dims = self._model[name].get_value(borrow=True), self._dims(name)
@@ -73,7 +77,8 @@ class NewData:
         if dim in self._fitted and length != (fitted := len(self._model_labels(dim))):
             names = [parameter for parameter in self._parameters if dim in self._dims(parameter)]
             raise ValueError(
-                f"`data` has length {length} along {dim!r}, but {quoted(names)} were fitted with {fitted}."
+                f"`data` has length {length} along {dim!r}, but {quoted(names)} were fitted with {fitted}. "
+                "For new groups, give their labels in `coords`, with the fitted ones."
             )
 
     def _in_order(self, name: str, value: Array, position: int, axis: Axis, is_xarray: bool) -> Array:
@@ -96,6 +101,23 @@ class NewData:
         first = next((own for own in self._dims(self._target) if own not in self._fitted), None)
         is_leading = not any(dim in self._dims(name)[1:] for name in self._used)
         return dim not in self._fitted and is_leading and first in (dim, None)
+
+
+def new_places(model: Any, coords: Mapping[str, Any]) -> dict[str, Array]:
+    """For each of the parameters' dims that `coords` adds groups to, where its fitted groups now stand."""
+    fitted_dims = {dim for rv in model.free_RVs for dim in model.named_vars_to_dims.get(rv.name, ())}
+    found: dict[str, Array] = {}
+    for dim in fitted_dims.intersection(coords):
+        old, new = as_text(_fitted_labels(model, dim)), as_text(_index(dim, coords[dim]))
+        if len(new) > len(old) and new.is_unique:
+            places = np.arange(len(old)) if model.coords.get(dim) is None else new.get_indexer(old)
+            found |= {dim: places} if (places >= 0).all() else {}
+    return found
+
+
+def _fitted_labels(model: Any, dim: str) -> pd.Index:
+    labels = model.coords.get(dim)
+    return pd.RangeIndex(int(model.dim_lengths[dim].eval())) if labels is None else _index(dim, labels)
 
 
 def _index(dim: str, labels: Any) -> pd.Index:

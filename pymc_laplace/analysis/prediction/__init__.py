@@ -1,0 +1,1 @@
+"""`predict`: a Deterministic or an expected value, at new data."""
