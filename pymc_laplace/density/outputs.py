@@ -34,6 +34,14 @@ class Outputs:
 
     def only(self, columns: Array) -> Callable[[Array], Array]:
         """A function for some columns, in increasing order, that computes only the rows which hold them."""
+        if not len(columns):
+            return lambda points: points[:, :0]
+        ways = (self._picking(columns, may_slice) for may_slice in (True, False))
+        function, index = min(ways, key=lambda way: way[0].program.cost)
+        return lambda points: function.flat(points)[:, index]
+
+    def _picking(self, columns: Array, may_slice: bool) -> tuple[Function, Array]:
+        """Slices save nothing where another output needs all rows anyway."""
         parts, places = list[Node](), []
         for owner in np.unique(self.owners[columns]):
             node = self._nodes[owner]
@@ -41,8 +49,6 @@ class Outputs:
             width = node.size // node.shape[-1] if node.ndim else 1
             rows, position = np.unique(elements // width, return_inverse=True)
             places.append(sum(part.size for part in parts) + position * width + elements % width)
-            parts.append(node if len(rows) * width == node.size else RowSlicer(rows, self._space.nodes)(node))
-        if not parts:
-            return lambda points: points[:, :0]
-        function, index = Function(self._space, parts), np.concatenate(places)
-        return lambda points: function.flat(points)[:, index]
+            slicer = RowSlicer(rows, self._space.nodes if may_slice else [node])
+            parts.append(node if len(rows) * width == node.size else slicer(node))
+        return Function(self._space, parts), np.concatenate(places)

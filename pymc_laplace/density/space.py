@@ -10,7 +10,7 @@ import numpy as np
 
 from pymc_laplace.support import progress, threads
 from pymc_laplace.support.arrays import Array, Shape, blocks
-from pymc_laplace.tape import Node, OpError, Program, abbreviated, ancestors, flip, side_by_side
+from pymc_laplace.tape import Node, OpError, Program, abbreviated, ancestors, element_ids, flip, side_by_side
 
 _WORTH_THREADS = 5e7
 _MOST_DESCRIBED = 12
@@ -80,6 +80,10 @@ class Space:
     def coordinates(self, variables: Iterable[Variable]) -> Array:
         spans = [self.spans[variable] for variable in variables]
         return np.concatenate([np.arange(span.start, span.stop) for span in spans] or [np.zeros(0, int)])
+
+    def places(self, variable: Variable) -> Array:
+        """The coordinate of each of the variable's elements, in the tape's order."""
+        return element_ids(variable.shape, self.spans[variable].start).T.ravel()
 
     def behind(self, outputs: Iterable[Node]) -> list[Variable]:
         """The variables that `outputs` depend on."""

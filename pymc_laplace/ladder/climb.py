@@ -2,6 +2,7 @@
 
 import logging
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -14,8 +15,9 @@ from pymc_laplace.contracts.fit import Estimate, Fit
 from pymc_laplace.errors import DEFAULTS, LaplaceWarning, UnservedError
 from pymc_laplace.ladder.explanation import FOR_CHAINS, Setback, as_lines, explained, in_one_sentence, quantity_label
 from pymc_laplace.ladder.last_resort import by_nuts
+from pymc_laplace.ladder.parts import by_parts
 from pymc_laplace.ladder.problem import Origin, Problem, Proposal
-from pymc_laplace.ladder.rungs import Rung, rungs_for
+from pymc_laplace.ladder.rungs import BY_METHOD, BY_PARTS, FOR_A_PART, Rung
 from pymc_laplace.methods.modes.mirrors import with_mirror_image
 
 logger = logging.getLogger("pymc_laplace")
@@ -30,14 +32,14 @@ def climb_ladder(problem: Problem) -> Outcome:
     wanted = problem.request.wanted
     if problem.mirrors:  # a mirror image is found from whole draws
         problem = replace(problem, request=replace(problem.request, wanted=np.arange(problem.density.size)))
-    fit, origin = _first_to_pass(problem)
+    fit, origin = _first_to_pass(problem, BY_METHOD[problem.options.method])
     return Outcome(replace(fit, draws=columns(fit.draws, wanted)), origin)
 
 
-def _first_to_pass(problem: Problem) -> Outcome:
+def _first_to_pass(problem: Problem, rungs: Sequence[Rung]) -> Outcome:
     options, failed, setbacks = problem.options, list[Outcome](), list[Setback]()
-    for rung in rungs_for(problem):
-        outcome = _attempt(problem, rung, setbacks)
+    for rung in (rung for rung in rungs if rung.applies(problem)):
+        outcome = (_attempt_by_parts if rung.name == BY_PARTS.name else _attempt)(problem, rung, setbacks)
         if outcome and outcome.fit.check.passed:
             return _noting(outcome, tried=as_lines(setbacks))
         failed = [min([*failed, outcome], key=_badness)] if outcome else failed
@@ -71,6 +73,22 @@ def _attempt(problem: Problem, rung: Rung, setbacks: list[Setback]) -> Outcome |
         setbacks.append(explained(problem, check.refusal, rung.advice, quantities, prefix))
         check = check.failing(setbacks[-1].reason.removeprefix(prefix))
     return outcome._replace(fit=replace(outcome.fit, check=check))
+
+
+def _attempt_by_parts(problem: Problem, rung: Rung, setbacks: list[Setback]) -> Outcome | None:
+    methods = set[str]()
+
+    def solve(part: Problem) -> Fit:
+        fit, origin = _first_to_pass(part, FOR_A_PART)
+        methods.add(origin.method)
+        return fit
+
+    if isinstance(fit := by_parts(problem, solve), Refusal):
+        setbacks += [explained(problem, fit, rung.advice)] if fit.reason else []
+        return None
+    origin = problem.surveyed("refined" if "refined" in methods else rung.method, "")
+    weakest = quantity_label(problem, fit.check.column, None)
+    return _noting(Outcome(fit, origin), least_accurate=weakest)
 
 
 def _completed(problem: Problem, fit: Fit, origin: Origin, quantities: Quantities | None = None) -> Outcome:

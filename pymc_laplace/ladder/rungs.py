@@ -1,6 +1,6 @@
 """The ladder. A rung is an approximation, and a way to turn it into checked draws."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -181,6 +181,11 @@ def _lacks_gradients(problem: Problem) -> bool:
     return problem.density.size <= _FEW_PARAMETERS and problem.density.is_differenced
 
 
+def _may_be_divided(problem: Problem) -> bool:
+    """Relabellings and mirror images are counted for the whole posterior."""
+    return problem.density.size > _FEW_PARAMETERS and not (problem.density.has_mixture or problem.has_mirror)
+
+
 def _is_dear(problem: Problem) -> bool:
     density = problem.density
     return work_of_nodes(density.size, density.cost + density.overhead) < _EVALUATIONS_FOR_CHECKS * density.cost
@@ -209,6 +214,13 @@ NESTED = [
 ]
 NESTED_REFINED = Rung("Markov chains from the nested approximation", _best_nested, refined_draws, "refined", FOR_CHAINS)
 
+BY_PARTS = Rung("independent parts", lambda problem: Refusal(""), direct_draws, "corrected")
+"""A place in the ladder. There `parts.py` gives each independent part of the posterior to `FOR_A_PART`."""
+FOR_A_PART = [
+    *_only(lambda problem: problem.is_surveyed and problem.density.size <= _FEW_PARAMETERS, ADAPTIVE),
+    REFINED,
+]
+
 INTERPOLATED = [
     Rung("the interpolated density", lambda problem: problem.interpolated, spot_checked_draws),
     Rung("the weighted interpolated density", lambda problem: _defensive(problem.interpolated), resampled_draws),
@@ -224,6 +236,7 @@ LADDER = [
         RESHAPED,
         *_only(lambda problem: _is_adaptive_first(problem) and problem.density.size <= _FEW_PARAMETERS, ADAPTIVE),
         *map(_after_survey, NESTED),
+        *_only(_may_be_divided, BY_PARTS),
         *_only(lambda problem: _is_adaptive_first(problem) and problem.density.size > _FEW_PARAMETERS, ADAPTIVE),
         _after_survey(NESTED_REFINED),
     ),
@@ -239,7 +252,3 @@ BY_METHOD = {
     "refined": [rung for rung in LADDER if rung.method == "refined"],
     "nuts": [],
 }
-
-
-def rungs_for(problem: Problem) -> Iterator[Rung]:
-    return (rung for rung in BY_METHOD[problem.options.method] if rung.applies(problem))

@@ -38,7 +38,7 @@ from pymc_laplace.tape.structure.dependence import Dependence, Reads, pieces
 from pymc_laplace.tape.structure.repeats import without_repeats
 from pymc_laplace.tape.structure.rows import MOST_PREDICTORS, NotRowwiseError, Rows, summands
 from pymc_laplace.tape.structure.steps import steps_of
-from pymc_laplace.tape.structure.subset import RowSlicer
+from pymc_laplace.tape.structure.subset import RowSlicer, elements_of
 from pymc_laplace.tape.structure.support import limits
 from pymc_laplace.tape.structure.zeros import split_by_zeros
 
@@ -82,6 +82,7 @@ __all__ = [
     "degrees",
     "dependents",
     "element_ids",
+    "elements_of",
     "flip",
     "for_gradient",
     "from_pytensor",

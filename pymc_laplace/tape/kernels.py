@@ -27,19 +27,6 @@ _FEW_MEMBERS, _LONG_PRODUCT = 6, 3_000
 """SciPy multiplies so few long vectors sooner one by one than together."""
 
 
-def softplus(x: Array) -> Array:
-    result = np.exp(x)
-    np.log1p(result, out=result)
-    return result if result.max(initial=0) < np.inf else np.where(result == np.inf, x, result)
-
-
-def sigmoid(x: Array) -> Array:
-    result = np.negative(x)
-    np.exp(result, out=result)
-    result += 1
-    return np.reciprocal(result, out=result)
-
-
 def log1mexp(x: Array) -> Array:
     return np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x)))
 

@@ -13,6 +13,7 @@ from pymc.distributions.dist_math import I0e, I1e
 from pytensor.tensor.utils import import_func_from_string
 from scipy import special
 
+from pymc_laplace.support import elementary
 from pymc_laplace.tape import intervals, kernels
 from pymc_laplace.tape.intervals import FINITE, Interval
 from pymc_laplace.tape.kernels import Kernel
@@ -140,13 +141,13 @@ PREDICATES = frozenset({*COMPARISONS, IS_NAN, IS_INF})
 BITWISE = AND, OR, XOR, INVERT = tuple(map(_exact, (ps.AND, ps.OR, ps.XOR, ps.Invert)))
 
 # Functions
-EXP = _scalar(ps.Exp, form=Form.CONVEX_RISING, interval=intervals.exp, cost=2)
+EXP = _scalar(ps.Exp, elementary.exp, form=Form.CONVEX_RISING, interval=intervals.exp, cost=2)
 EXPM1 = _scalar(ps.Expm1, interval=intervals.expm1)
-LOG = _scalar(ps.Log, form=Form.CONCAVE_RISING, interval=intervals.log, cost=2)
-LOG1P = _scalar(ps.Log1p, form=Form.CONCAVE_RISING, interval=intervals.log1p, cost=3)
+LOG = _scalar(ps.Log, elementary.log, form=Form.CONCAVE_RISING, interval=intervals.log, cost=2)
+LOG1P = _scalar(ps.Log1p, elementary.log1p, form=Form.CONCAVE_RISING, interval=intervals.log1p, cost=3)
 LOG1MEXP = _scalar(ps.Log1mexp, kernels.log1mexp, interval=intervals.log1mexp)
-SOFTPLUS = _scalar(ps.Softplus, kernels.softplus, form=Form.CONVEX_RISING, interval=intervals.softplus, cost=5)
-SIGMOID = _scalar(ps.Sigmoid, kernels.sigmoid, interval=intervals.sigmoid, cost=4)
+SOFTPLUS = _scalar(ps.Softplus, elementary.softplus, form=Form.CONVEX_RISING, interval=intervals.softplus, cost=5)
+SIGMOID = _scalar(ps.Sigmoid, elementary.sigmoid, interval=intervals.sigmoid, cost=4)
 ERF, TANH, SIN, COS = (_scalar(cls, interval=intervals.within_one) for cls in (ps.Erf, ps.Tanh, ps.Sin, ps.Cos))
 ERFC = _scalar(ps.Erfc, interval=intervals.erfc)
 ERFCX = _scalar(ps.Erfcx, interval=intervals.erfcx, cost=15)

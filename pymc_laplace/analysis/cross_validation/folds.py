@@ -9,7 +9,7 @@ import numpy as np
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.space import Function
 from pymc_laplace.support.arrays import Array
-from pymc_laplace.tape import Node, RowSlicer, constant, constraints, is_check, scatter, switch
+from pymc_laplace.tape import Node, constant, constraints, elements_of, is_check, scatter, switch
 
 
 @dataclass(frozen=True)
@@ -49,12 +49,6 @@ class Folds:
 
 
 def summed(node: Node, destinations: Array, count: int) -> Node:
-    """Each element is added to its destination. Rows in which all have -1 are not computed."""
-    destinations = destinations.reshape(node.shape)
-    if (destinations < 0).all():
-        return constant(np.zeros(count))
-    if node.ndim:
-        rows = np.flatnonzero((destinations >= 0).reshape(-1, node.shape[-1]).any(axis=0))
-        if len(rows) < node.shape[-1]:
-            node, destinations = RowSlicer(rows)(node), destinations[..., rows]
-    return scatter(node, destinations, (count,))
+    """Each element is added to its destination. Those with -1 are not computed."""
+    used = np.flatnonzero(destinations >= 0)
+    return scatter(elements_of(node, used), destinations[used], (count,)) if len(used) else constant(np.zeros(count))

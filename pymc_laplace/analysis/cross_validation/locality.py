@@ -11,7 +11,7 @@ from scipy.sparse.csgraph import connected_components
 from pymc_laplace.analysis.cross_validation.folds import Folds, summed
 from pymc_laplace.density.space import Variable
 from pymc_laplace.support.arrays import Array
-from pymc_laplace.tape import Dependence, Node, add, element_ids, pieces
+from pymc_laplace.tape import Dependence, Node, add, pieces
 
 _MOST_LOCAL = 8
 """Each draw takes a number of evaluations that grows with the square of a fold's parameters."""
@@ -91,7 +91,7 @@ class Locality:
             narrow, shape = np.flatnonzero(~reads.has_more & (reads.last >= 0)), (node.size, variable.size)
             own = _incidence(np.tile(narrow, 2), np.append(reads.first[narrow], reads.last[narrow]), shape)
             own += _incidence(np.flatnonzero(is_wide), blocks[reads.first[is_wide]], shape) @ members
-            places = element_ids(variable.shape, self._space.spans[variable].start).T.ravel()
+            places = self._space.places(variable)
             found += own @ _incidence(np.arange(variable.size), places, (variable.size, self._space.size))
         return (found > 0).astype(float)
 

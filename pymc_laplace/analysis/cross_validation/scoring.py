@@ -16,7 +16,7 @@ from pymc_laplace.density.discrete.windows import first_windows
 from pymc_laplace.errors import LaplaceError
 from pymc_laplace.support import progress
 from pymc_laplace.support.arrays import Array, blocks
-from pymc_laplace.tape import Node, add, element_ids
+from pymc_laplace.tape import Node, add
 
 _PROBES, _STRETCH = 32, 2.5
 """So many draws, this much further from their mean, show a wall that a fold puts up."""
@@ -109,8 +109,7 @@ class Scoring:
         bound = self._folds.bound
         ends = np.zeros((2, bound.space.size))
         for variable, window in first_windows(bound, self._draws.points[0], self._rng).items():
-            places = element_ids(variable.shape, bound.space.spans[variable].start).T.ravel()
-            ends[:, places] = window.least, window.most
+            ends[:, bound.space.places(variable)] = window.least, window.most
         return ends
 
     def _refit(self, fitted: Fitted, label: Callable[[int], str]) -> None:

@@ -147,7 +147,7 @@ def _inflation(sample: Weighted, quantities: Callable[[Array], Array]) -> float:
     weights = sample.weights
     if weights.ess < FEWEST_EFFECTIVE or not weights.is_reliable:
         return np.inf
-    return weights.ess / noise_of_weights(quantities(sample.points), weights.values).ess
+    return weights.ess / noise_of_weights(sample.watched(quantities), weights.values).ess
 
 
 def _with_tails(
@@ -157,7 +157,7 @@ def _with_tails(
 
     The best proposal for a variance is the target times the squared score.
     """
-    squares = standardised(quantities(sample.points), sample.weights.values)[0] ** 2
+    squares = standardised(sample.watched(quantities), sample.weights.values)[0] ** 2
     values = sample.weights.values**_STRESS * (1 + squares.max(axis=1, initial=0) / 2)
     stressed = sample._replace(weights=sample.weights._replace(values=values / values.sum()))
     refitted = proposal.refitted(*_pooled([stressed], rng), min(len(proposal.components) + 2, _MOST_COMPONENTS))

@@ -35,6 +35,14 @@ class Weighted(NamedTuple):
     logp: Array
     log_ratios: Array
     weights: Weights
+    known: list[Array]
+    """The watched quantities at the first points, as far as they have been asked for."""
+
+    def watched(self, quantities: Callable[[Array], Array]) -> Array:
+        """They can cost more than the density, so each point's are computed once."""
+        if (done := sum(map(len, self.known))) < len(self.points):
+            self.known[:] = [np.vstack([*self.known, quantities(self.points[done:])])]
+        return self.known[0]
 
 
 def weigh(
@@ -47,7 +55,7 @@ def weigh(
     if earlier:
         points, logp = np.vstack([earlier.points, points]), np.append(earlier.logp, logp)
         log_ratios = np.append(earlier.log_ratios, log_ratios)
-    return Weighted(points, logp, log_ratios, smoothed(log_ratios))
+    return Weighted(points, logp, log_ratios, smoothed(log_ratios), list(earlier.known) if earlier else [])
 
 
 def enlarged(
@@ -73,7 +81,7 @@ def shortfall_for(candidate: Candidate, wanted: float) -> Callable[[Weighted], f
     def shortfall(sample: Weighted) -> float:
         if sample.weights.ess < wanted:
             return wanted / sample.weights.ess
-        return noise_of_weights(candidate.quantities(sample.points), sample.weights.values).shortfall
+        return noise_of_weights(sample.watched(candidate.quantities), sample.weights.values).shortfall
 
     return shortfall
 
@@ -94,7 +102,7 @@ def resampled_draws(candidate: Candidate, request: Request) -> Fit | Refusal:
 
 def fit_of(candidate: Candidate, sample: Weighted, request: Request) -> Fit | Refusal:
     weights = sample.weights
-    check = resampled_check(candidate.quantities(sample.points), weights, request.count)
+    check = resampled_check(sample.watched(candidate.quantities), weights, request.count)
     if not weights.ess:
         return check.refusal
     regions = [each.against(weights.log_mean.value) for each in candidate.regions]

@@ -1,7 +1,4 @@
-"""The loop that adds up products of rows. It is the same for every model.
-
-It is built with llvmlite, Numba's own back end: loading Numba would take as long as most runs of the chains.
-"""
+"""The loop that adds up products of rows. It is the same for every model."""
 
 import ctypes
 from collections.abc import Callable
@@ -11,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pymc_laplace.support.arrays import Array
+from pymc_laplace.support.machine_code import compiled
 
 LANES = 32
 _ALIGNMENT = 64
@@ -34,20 +32,6 @@ def product_loop(table: Array, weights: Array, places: Array) -> Callable[[], No
 
 @cache
 def _compiled(itemsize: int) -> Any:
-    from llvmlite import binding  # only chains need it
-
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
-    host = {"cpu": binding.get_host_cpu_name(), "features": binding.get_host_cpu_features().flatten()}
-    machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine(**host, jit=True)
-    engine = binding.create_mcjit_compiler(binding.parse_assembly(str(_module(itemsize))), machine)
-    engine.finalize_object()
-    function: Any = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, ctypes.c_int64)(engine.get_function_address("loop"))
-    function.engine = engine  # which owns the code
-    return function
-
-
-def _module(itemsize: int) -> Any:
     from llvmlite import ir
 
     number, place, count = ir.FloatType() if itemsize == 4 else ir.DoubleType(), ir.IntType(32), ir.IntType(64)
@@ -75,4 +59,4 @@ def _module(itemsize: int) -> Any:
         phi.add_incoming(first, entry)
         phi.add_incoming(later, body)
     do.cbranch(do.icmp_signed("<", following, length), body, end)
-    return module
+    return compiled(function)

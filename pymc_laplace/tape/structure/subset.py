@@ -88,3 +88,12 @@ def _same_axis(node: Node, axis: int) -> int | None:
     """The argument's axis that a reshape leaves whole as `axis`."""
     source, before = node.args[0].shape, np.prod(node.shape[:axis])
     return next((k for k, n in enumerate(source) if n == node.shape[axis] and np.prod(source[:k]) == before), None)
+
+
+def elements_of(node: Node, numbers: Array) -> Node:
+    """Those with these flat numbers, as a vector. Each axis is first cut down to the slices that hold any."""
+    places = list(np.unravel_index(numbers, node.shape or (1,)))
+    for axis, length in enumerate(node.shape):
+        used, places[axis] = np.unique(places[axis], return_inverse=True)
+        node = RowSlicer(used)(node, axis) if len(used) < length else node
+    return gather([node], np.ravel_multi_index(places, node.shape or (1,)))
