@@ -49,7 +49,13 @@ class BambiHost(Host):
 
     @property
     def columns(self) -> Mapping[str, Any]:
-        return self.given.data
+        table = self.given.data
+        return table.dropna(subset=self.columns_read(with_response=True)) if self.given.dropna else table
+
+    def columns_read(self, with_response: bool = False) -> list[str]:
+        formulas = [part.design.model for part in self.given.conditional_parameters.values()]
+        terms = [term for formula in formulas for term in [*formula.terms, *[formula.response] * with_response] if term]
+        return sorted({name for term in terms for name in term.var_names}.intersection(self.given.data))
 
     def finished(self, result: xr.DataTree) -> xr.DataTree:
         """Bambi reads group effects by position, with the groups last."""
@@ -72,9 +78,10 @@ def _name(term: Any) -> str:
 def _shifts(backend: Any) -> Iterator[tuple[str, list[str], Array]]:
     """Each centred intercept, with its slopes and their predictors' means. Releases after 0.22 shift it themselves."""
     for built in getattr(backend, "distributional_components", {}).values():
-        if (design := built.design_matrix_without_intercept) is not None:
+        design, intercept = built.design_matrix_without_intercept, built.component.intercept_term
+        if design is not None and backend.model[_name(intercept)] in backend.model.free_RVs:
             slopes = [_name(term) for term in built.component.common_terms.values()]
-            yield _name(built.component.intercept_term), slopes, design.mean(axis=0)
+            yield _name(intercept), slopes, design.mean(axis=0)
 
 
 def _uncentre(model: pm.Model, name: str, slopes: list[str], means: Array) -> None:

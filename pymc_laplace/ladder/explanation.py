@@ -35,6 +35,7 @@ def explained(
     reason, (names, where) = refusal.reason, _usual_suspects(problem, advice == FOR_HYPERPARAMETERS)
     if label := quantity_label(problem, refusal.column, quantities):
         names, where = f"`{label}`", f"worst in `{label}`"
+        advice = FOR_SHAPES if advice == FOR_HYPERPARAMETERS else advice
     elif "survey" in vars(problem) and (found := _found_by_survey(problem, reason)):
         names, advice = found
         where = f"in {names}"

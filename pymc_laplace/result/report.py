@@ -61,7 +61,7 @@ def report(idata: xr.DataTree) -> str:
         "Integrated out": [f"{quoted(attrs['latent'].split(', '))}."] if "latent" in attrs else [],
         "Modes": modes or ["One was found."] * ("laplace_mode" in idata.children),
         "Notes": others,
-        "Refused": tried,
+        "Tried before" if attrs["passed"] else "Tried": tried,
     }
     text = "\n".join([_title(idata), *(line for part in parts.items() for line in _lines(*part))])
     print(text)

@@ -163,6 +163,14 @@ def test_poststratified_prediction(sleep):
         predict(result, "mu", cells.drop(columns="Days"), model=model)
 
 
+def test_dropped_rows_are_dropped_from_its_columns_too():
+    data = DATA.assign(x=DATA["x"].where(DATA.index != 3), real=DATA["real"].where(DATA.index != 5))
+    model = bambi.Model("real ~ x", data, dropna=True)
+    result = fit(model)
+    assert predict(result, "mu", model=model)["__obs__"].values[:5].tolist() == [0, 1, 2, 4, 6]
+    assert cross_validate(result, "site", model=model, progressbar=False).elpd_i.sizes == {"site": 8}
+
+
 def test_the_users_model_is_untouched_and_a_fitter_pickles():
     model = bambi.Model("real ~ x", DATA)
     model.build()

@@ -190,6 +190,17 @@ def test_labels_are_read_by_their_index():
     assert_scores(found, gaussian_scores(y, (1 + np.eye(30))[None], 0, labels.cat.codes.to_numpy()))
 
 
+@pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
+def test_missing_outcomes_are_no_folds():
+    y = np.array([0.3, np.nan, -0.5, 6, 0.1, 0.2])
+    with pm.Model():
+        pm.Normal("y", pm.Normal("mean"), 1, observed=y)
+        result = fit()
+        assert_scores(scored(result), gaussian_scores(np.delete(y, 1), (1 + np.eye(5))[None], 0, np.arange(5)))
+        with pytest.raises(ValueError, match="only for the 5 in `y_observed`"):
+            scored(result, [0, 0, 0, 1, 1, 1])
+
+
 def test_draws_by_rows_are_never_held():
     y = np.random.default_rng(0).normal(size=30_000)
     with pm.Model():

@@ -62,7 +62,7 @@ def test_a_failure_names_the_variable_and_a_remedy():
 def test_modes_and_what_they_ruled_out():
     text = words(fit(two_modes()))
     assert "Modes Found 2 modes" in text
-    assert "Refused The posterior has 2 modes (in `root`). Ordering or bounding `root`" in text
+    assert "Tried before The posterior has 2 modes (in `root`). Ordering or bounding `root`" in text
 
 
 def test_a_nested_refusal_names_both_blocks():

@@ -116,6 +116,8 @@ def _divided(host: Host, bound: BoundModel, factor: Any, groups: Any) -> tuple[A
     dims = [axis.dim for axis in axes]
     if isinstance(groups, str) and groups in dims and groups not in host.columns:
         return np.indices(shape)[dims.index(groups)], [axes[dims.index(groups)]]
+    if factor.name.endswith("_observed") and not isinstance(groups, str) and np.size(groups) > shape[0]:
+        raise ValueError(f"Some outcomes are missing. Give `groups` only for the {shape[0]:,} in `{factor.name}`.")
     index = axes[0].labels if axes[0].labels.dtype.kind not in "iu" else host.row_index
     numbers, labels = Rows(shape[0], host.columns, index).groups("groups", groups)
     if len(labels) < 2:

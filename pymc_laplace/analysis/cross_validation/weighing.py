@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from pymc_laplace.support import progress
 from pymc_laplace.support.arrays import BLOCK_ELEMENTS, Array, blocks
@@ -12,6 +13,7 @@ LIMIT = 0.05
 """On each fold's score."""
 _ERRORS, _UNSEEN_TAIL = 3, 3
 """Standard errors; and what a Pareto tail of shape 0.75 may hide, in units of the largest weight's share."""
+_ANY_MISS = 0.01
 _BATCHES = 32
 """Runs of consecutive draws, whose spread gives a standard error that allows for autocorrelation."""
 _FEWEST_DRAWS, _QUICK_WORK = 500, 1e8
@@ -63,11 +65,13 @@ def weighed(weigher_for: Callable[[Array], Weigher], count: int, cost: float, dr
     """The draws are doubled for the folds that are still open. `cost` is that of one draw for all `count` folds."""
     tally, pending, total, used = Tally(count), np.arange(count), len(draws.points), 0
     scores = Scores(np.full(count, np.nan), np.full(count, np.nan))
+    # Many folds that stop early all end near the limit, so the worst of them needs more standard errors.
+    allowance = max(0, -special.ndtri(_ANY_MISS / max(count, 1)) - _ERRORS)
     for chosen in _rounds(total, cost):
         _tally_up(tally, weigher_for(pending), pending, draws, chosen)
         used += len(chosen)
         log_means, se, bound = (part[pending] for part in tally.summary())
-        is_settled = bound <= LIMIT
+        is_settled = bound + (used < total) * allowance * se <= LIMIT
         scores.values[pending[is_settled]], scores.errors[pending[is_settled]] = -log_means[is_settled], se[is_settled]
         pending = pending[~is_settled & (bound * np.sqrt(used / total) < _HOPELESS * LIMIT)]
         if not len(pending):

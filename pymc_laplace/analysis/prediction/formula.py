@@ -24,10 +24,10 @@ class FormulaPrediction:
         self._model, self._name, self._seed = host.given, name, int(rng.integers(2**31))
         parameters = [part.alias or own for own, part in self._model.conditional_parameters.items()]
         require_choice("var_name", name, parameters)
-        self.table = self._model.data if data is None else pd.DataFrame(data)
+        self.table = pd.DataFrame(host.columns) if data is None else pd.DataFrame(data)
         if not len(self.table):
             raise ValueError("`data` has no rows, and Bambi needs at least one.")
-        read = sorted(_columns_read(self._model))
+        read = host.columns_read()
         if absent := [column for column in read if column not in self.table]:
             raise ValueError(f"`data` lacks the columns {absent}, which the formula uses.")
         if (is_missing := self.table[read].isna()).any(axis=None):
@@ -61,9 +61,3 @@ class FormulaPrediction:
         parts = blocks(length, max(1, _BLOCK_ELEMENTS // (chains * len(self.table))))
         means = np.hstack([strata.weighed(self._computed(x, slice(None)).to_numpy(), slice(None)) for x in parts])
         return means.reshape(-1, *means.shape[2:])
-
-
-def _columns_read(model: Any) -> set[str]:
-    """Of the fitted table, by the predictors."""
-    terms = (term for part in model.conditional_parameters.values() for term in part.design.model.terms)
-    return {name for term in terms for name in term.var_names}.intersection(model.data)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from pymc_laplace.density.quantity import Quantity, Rows
-from pymc_laplace.support.arrays import Array, Shape, blocks
+from pymc_laplace.support.arrays import TINY, Array, Shape, blocks
 
 type Summariser = Callable[[Rows], Array]
 """Gives the mean, the sd and the interval's ends of some rows, stacked."""
@@ -46,7 +46,7 @@ class Moments:
     def __init__(self, predictor: Quantity) -> None:
         flat = predictor.flat_draws()
         centre = flat.mean(axis=0)
-        points = centre + np.vstack([0 * centre, np.linalg.qr((flat - centre) / np.sqrt(len(flat)), mode="r")])
+        points = np.vstack([centre, centre + _covariance_root(flat - centre)])
         at_points = predictor.at_points(points)
 
         def summarise(rows: Rows) -> Array:
@@ -59,6 +59,16 @@ class Moments:
     def of(self, rows: Rows) -> Array:
         """A predictor with a single row serves for all."""
         return self.values if self.predictor.shape[-1:] in ((), (1,)) else self.values[..., rows]
+
+
+def _covariance_root(centred: Array) -> Array:
+    """With a row for each draw or each column, whichever are fewer."""
+    if len(centred) <= centred.shape[1]:
+        return centred / np.sqrt(len(centred))
+    covariance = centred.T @ centred / len(centred)
+    sd = np.sqrt(covariance.diagonal() + TINY)
+    variances, axes = np.linalg.eigh(covariance / np.outer(sd, sd))
+    return np.sqrt(np.maximum(variances, 0))[:, None] * axes.T * sd
 
 
 @cache
