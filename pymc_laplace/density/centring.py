@@ -121,6 +121,8 @@ class Centring:
     @classmethod
     def of(cls, bound: BoundModel, is_plain: bool = False) -> Centring | None:
         """With `is_plain`, the model's own coordinates. None if the density has no exact gradient."""
+        if bound.density.is_differenced:
+            return None
         with suppress(NoDerivativeError):
             programs = _Programs(bound, {} if is_plain else _effects(bound), not is_plain)
             return cls(programs, np.ones(programs.effects.size), np.zeros(programs.effects.size))

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from pymc_laplace.density.hessian import Hessian, dense_places, partition, sum_of
-from pymc_laplace.density.space import Function, Space
+from pymc_laplace.density.space import Function, Space, flatten
 from pymc_laplace.linalg.base import Precision
 from pymc_laplace.linalg.layout import Layout, choose_layout
 from pymc_laplace.support import differences
@@ -25,8 +26,21 @@ from pymc_laplace.tape import (
     multiply,
     split_by_zeros,
 )
+from pymc_laplace.tape import primitives as prim
 
 _FEWEST_ROWS, _ROWS_PER_PARAMETER = 2_000, 60
+_MOST_DIFFERENCED = 25
+"""With more parameters, differences cost too much to stand in for a gradient."""
+_OFF_KINKS, _TWIN, _STEADY = 0.01, 1e-9, 1e-3
+"""Between two points beside the start, 1e-11 apart, a sound gradient changes by far less than this share."""
+
+
+class _Gradient(NamedTuple):
+    """`rough` has the terms without an exact gradient, and the `unsteady` ones, whose gradient is of no use."""
+
+    function: Function
+    rough: Density | None
+    unsteady: list[Node]
 
 
 class Density:
@@ -47,7 +61,7 @@ class Density:
         return impossible_if_nan(self._logp(points)[0])
 
     def logp_grad(self, points: Array) -> tuple[Array, Array]:
-        function, rough = self._gradient
+        function, rough, _ = self._gradient
         values = function.flat(points)
         logp, slopes = values[:, 0], values[:, 1:]
         if function.program.is_absorbing:
@@ -66,7 +80,7 @@ class Density:
     @property
     def is_differenced(self) -> bool:
         """Whether a term has no gradient, which then takes two evaluations for each parameter."""
-        return self._gradient[1] is not None
+        return self._gradient.rough is not None
 
     def precision(self, point: Array) -> Precision:
         hessian, rough, layout = self._curvature
@@ -111,8 +125,7 @@ class Density:
         return self._steps
 
     @cached_property
-    def _gradient(self) -> tuple[Function, Density | None]:
-        """The exact gradient, and the terms that have none."""
+    def _gradient(self) -> _Gradient:
         found: list[list[Node]] = []
 
         def is_differentiable(terms: Sequence[Node]) -> bool:
@@ -124,14 +137,34 @@ class Density:
 
         smooth, rough = partition(self.split_terms, is_differentiable)
         slopes = gradient(sum_of(smooth), self.space.nodes) if rough else found[0]
-        return Function(self.space, [self._total, *slopes]), Density(self.space, rough) if rough else None
+        function = Function(self.space, [self._total, *slopes])
+        if not (unsteady := self._unsteady(smooth, function)):
+            return _Gradient(function, Density(self.space, rough) if rough else None, [])
+        slopes = gradient(sum_of([term for term in smooth if term not in unsteady]), self.space.nodes)
+        return _Gradient(Function(self.space, [self._total, *slopes]), Density(self.space, rough + unsteady), unsteady)
+
+    def _unsteady(self, terms: Sequence[Node], function: Function) -> list[Node]:
+        """The terms with Ops of PyTensor's, if the gradient is rounding error, as `eigh`'s is at equal eigenvalues."""
+        if self.size > _MOST_DIFFERENCED or not (opaque := list(filter(_has_opaque_op, terms))):
+            return []
+        point = flatten([node.data for node in self.space.nodes])[0].astype(float)
+        offsets = np.random.default_rng(0).uniform(0, _OFF_KINKS, self.size) * ~self.space.is_discrete
+        one, twin = function.flat(point + np.outer([1, 1 + _TWIN], offsets))[:, 1:]
+        return opaque if np.linalg.norm(twin - one) > _STEADY * (1 + np.linalg.norm(one)) else []
 
     @cached_property
     def _curvature(self) -> tuple[Hessian, Density | None, Layout]:
-        hessian = Hessian(self.terms, self.space)
-        rows, cols = dense_places(self.space.coordinates(self.space.behind(hessian.remaining)))
+        unsteady = self._gradient.unsteady if any(map(_has_opaque_op, self.terms)) else []
+        pairs = list(zip(self.terms, self.split_terms, strict=True))
+        hessian = Hessian([term for term, split in pairs if split not in unsteady], self.space)
+        remaining = [*hessian.remaining, *(term for term, split in pairs if split in unsteady)]
+        rows, cols = dense_places(self.space.coordinates(self.space.behind(remaining)))
         layout = choose_layout(self.size, hessian.extra, np.append(hessian.rows, rows), np.append(hessian.cols, cols))
-        return hessian, Density(self.space, hessian.remaining) if hessian.remaining else None, layout
+        return hessian, Density(self.space, remaining) if remaining else None, layout
+
+
+def _has_opaque_op(term: Node) -> bool:
+    return any(node.primitive is prim.OPAQUE for node in ancestors([term]))
 
 
 def _thinned(term: Node, kept: int, rng: np.random.Generator) -> Node:

@@ -79,3 +79,21 @@ def test_a_hessian_without_gradients_takes_fewer_values_than_differences_of_diff
     calls.clear()
     laplace.hessian(np.ones(7))
     assert len(calls) < 4 * 7**2
+
+
+def test_a_gradient_that_is_only_rounding_error_is_not_used():
+    """Most of a smooth kernel's eigenvalues are zero, and the derivative of `eigh` divides by their differences."""
+    x = np.linspace(0, 1, 30)
+    y, gaps = np.random.default_rng(0).normal(np.sin(4 * x), 0.2), np.subtract.outer(x, x) ** 2
+    with pm.Model() as model:
+        values, vectors = pt.linalg.eigh(pm.math.exp(-gaps / pm.LogNormal("width", -1, 0.5)))
+        pm.Potential("y", pm.logp(pm.Normal.dist(0, pm.math.sqrt(values + 0.04)), y @ vectors))
+    assert Laplace(model)._bound.density.is_differenced
+
+    def log_density(logs):
+        kernels = (np.exp(-gaps / np.exp(log)) + 0.04 * np.eye(30) for log in logs)
+        return stats.norm.logpdf(logs, -1, 0.5) + [stats.multivariate_normal(cov=k).logpdf(y) for k in kernels]
+
+    grid, result = Grid(log_density, np.linspace(-4, 2, 200)), fit(model)
+    assert_moments(draws_of(result, "width"), *grid.moments(np.exp(grid.mesh[0])))
+    assert_evidence(result, grid.log_evidence)

@@ -6,6 +6,7 @@ are allowed one Newton step, which for a sinusoid of unknown amplitude and phase
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,8 @@ _REFINING_WORK, _MOST_POINTS = 2e10, 400_000
 """This is generous, since no other method can stand in for the scan."""
 _ROUNDING = 1e-9
 """A relative bump in the log density that rounding could make on a plateau."""
+_TWIN_STEP, _AS_ROUGH = 1e-12, 0.02
+"""As a share of a segment. True ripples would need billions of periods in it to change by this much of their height."""
 _COORDINATE_COST = 10
 """A rough allowance for copying each coordinate of a point."""
 _GRID_POINTS = 3 * _ACROSS_PRIOR
@@ -91,13 +94,18 @@ def _refined(target: Target, mode: Array, axis: int, edges: Array, gain: Gain) -
         logp, slopes = target.logp_grad(points)
         return np.nan_to_num(logp + gain(axis, slopes), nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
 
-    def heights_at(values: Array) -> Array:
-        return _along(profile, mode, np.full(len(values), axis), values)
+    def along(function: Callable[[Array], Array], values: Array) -> Array:
+        return _along(function, mode, np.full(len(values), axis), values)
 
     grids = list(np.linspace(edges[:-1], edges[1:], _FIRST_POINTS + 1).T)
-    heights = np.split(heights_at(np.concatenate(grids)), len(grids))
+    for function in (profile, target.logp):  # where the gradient is only rounding error, the density may yet be sound
+        heights_at = partial(along, function)
+        heights = np.split(heights_at(np.concatenate(grids)), len(grids))
+        rough = [k for k, height in enumerate(heights) if _is_coarse(height)]
+        if (coarse := [k for k in rough if not _is_rounding(heights_at, grids[k], heights[k])]) == rough:
+            break
     left = min(_REFINING_WORK / (GRADIENT_COST * target.cost), _MOST_POINTS)
-    while coarse := [k for k, height in enumerate(heights) if _POINTS_PER_PEAK * len(_peaks(height)) > len(height)]:
+    while coarse := [k for k in coarse if _is_coarse(heights[k])]:
         left -= sum(len(grids[k]) for k in coarse)
         if left < 0:
             break
@@ -106,6 +114,17 @@ def _refined(target: Target, mode: Array, axis: int, edges: Array, gain: Gain) -
             grids[k] = np.insert(grids[k], places, middles)
             heights[k] = np.insert(heights[k], places, heights_at(middles))
     return np.concatenate([g[:-1] for g in grids]), np.concatenate([h[:-1] for h in heights]), not coarse
+
+
+def _is_coarse(heights: Array) -> bool:
+    return _POINTS_PER_PEAK * len(_peaks(heights)) > len(heights)
+
+
+def _is_rounding(heights_at: Callable[[Array], Array], grid: Array, heights: Array) -> bool:
+    """Rounding errors, as of a nearly singular matrix, are as rough between twin points as between distant ones."""
+    twins = heights_at(grid + _TWIN_STEP * (grid[-1] - grid[0]))
+    changes, ripples = (np.abs(x[np.isfinite(x)]) for x in (twins - heights, np.diff(heights, 2)))
+    return bool(len(changes) and len(ripples) and np.median(changes) > _AS_ROUGH * np.median(ripples))
 
 
 def _moved(mode: Array, axes: Array, values: Array) -> Array:
