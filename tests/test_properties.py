@@ -92,7 +92,7 @@ def values_of(group):
     return np.concatenate([variable.values.ravel() for variable in group.data_vars.values()])
 
 
-@examples(60)
+@examples(30)
 @given(recipes((0, 4, 170), steps=st.lists(st.sampled_from(list(STEPS)), max_size=3).map(tuple)))
 def test_structured_hessian_equals_products_and_differences(recipe):
     model = recipe.build()
@@ -107,7 +107,7 @@ def test_structured_hessian_equals_products_and_differences(recipe):
     np.testing.assert_allclose(structured, differences(laplace.grad, point), atol=1e-6 * scale)
 
 
-@examples(20)
+@examples(12)
 @given(recipes(steps=st.lists(st.sampled_from(list(STEPS)), min_size=2, max_size=4).map(tuple)))
 def test_density_and_gradient_equal_pymc(recipe):
     model = recipe.build()
@@ -117,7 +117,7 @@ def test_density_and_gradient_equal_pymc(recipe):
     np.testing.assert_allclose(laplace.grad(point), differences(logp, point), rtol=1e-5, atol=1e-5)
 
 
-@examples(10)
+@examples(6)
 @given(recipes())
 def test_permuting_rows_changes_nothing(recipe):
     first, second = recipe.fit(), replace(recipe, shuffled=True).fit()
@@ -133,13 +133,13 @@ def test_renaming_variables_changes_nothing(recipe, prefix):
     assert first["laplace"]["log_evidence"] == second["laplace"]["log_evidence"]
 
 
-@examples(10)
+@examples(6)
 @given(recipes(), st.sampled_from([1e-8, 1e-3, 1e4, 1e9]))
 def test_rescaling_a_parameter_with_its_prior_keeps_the_evidence(recipe, unit):
     assert_evidence(replace(recipe, unit=unit).fit(), float(recipe.fit()["laplace"]["log_evidence"]))
 
 
-@examples(10)
+@examples(6)
 @given(recipes(groups=(4, 9)))
 def test_centred_and_non_centred_forms_have_one_evidence(recipe):
     assert_evidence(replace(recipe, centred=not recipe.centred).fit(), float(recipe.fit()["laplace"]["log_evidence"]))

@@ -1,6 +1,7 @@
 """What was done and whether to trust it, in plain words, from the result alone."""
 
 import math
+import os
 import re
 import textwrap
 from collections.abc import Iterator
@@ -34,19 +35,22 @@ class Printed(str):
         pass
 
 
-def report(idata: xr.DataTree) -> str:
+def report(idata: xr.DataTree | str | os.PathLike) -> str:
     """Print how a result was made, and whether to trust it.
 
     Parameters
     ----------
-    idata : xarray.DataTree
-        A result of :func:`fit_laplace`, also one that was read from a file.
+    idata : xarray.DataTree or path
+        A result of :func:`fit_laplace`, or the file that one was saved to.
 
     Returns
     -------
     str
         The text that was printed.
     """
+    if isinstance(idata, str | os.PathLike):
+        with xr.open_datatree(idata) as saved:
+            return report(saved)
     laplace = laplace_group(idata)
     attrs, method = laplace.attrs, laplace.attrs["method"]
     tried, notes = attrs.get("tried", "").splitlines(), _SENTENCE_END.split(attrs.get("note", ""))

@@ -100,7 +100,7 @@ _loop = cache(loop_of)
 
 
 def _evaluate(formula: Callable[[Vector], Vector], by_numpy: Callable[[Array], Array], x: Array) -> Array:
-    if x.size < FEWEST_ELEMENTS or x.dtype.char not in "fd" or is_numpy_quick():
+    if x.size < FEWEST_ELEMENTS or x.dtype not in (np.float32, np.float64) or is_numpy_quick():
         return by_numpy(x)
     result = np.empty_like(x)
     if result.strides != x.strides:

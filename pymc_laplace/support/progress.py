@@ -19,7 +19,7 @@ class _Bar:
     def update(self, done: float, total: float | None) -> None:
         if self.display is None and time.monotonic() - self.started >= PATIENCE:
             columns = SpinnerColumn(), TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn()
-            self.display = Progress(*columns, transient=True, redirect_stdout=False, redirect_stderr=False)
+            self.display = Progress(*columns, redirect_stdout=False, redirect_stderr=False)
             self.display.add_task("", total=None)
             self.display.start()
         if self.display:
@@ -54,6 +54,8 @@ def reporting(enabled: bool) -> Iterator[None]:
 def finish() -> None:
     """End the bar, so that another can start."""
     if (bar := _current.get()) and bar.display:
+        bar.stage = "Laplace fit"
+        bar.update(1, 1)
         bar.display.stop()
     _current.set(None)
 

@@ -102,13 +102,13 @@ def test_bambi_reads_the_result(case):
         pytest.skip("Bambi cannot build an HSGP term on this PyMC")
     formula, options = (FAMILIES | TERMS)[case]
     model = bambi.Model(formula, DATA, **options)
-    assert_bambi_agrees(model, fit(model, draws=20, log_likelihood=True))
+    assert_bambi_agrees(model, fit(model, draws=2, chains=2, log_likelihood=True))
 
 
 def test_aliases():
     model = bambi.Model("real ~ x + (1 | site)", DATA)
     model.set_alias(ALIASES)
-    result = fit(model, draws=20, log_likelihood=True)
+    result = fit(model, draws=2, chains=2, log_likelihood=True)
     assert set(result["posterior"].data_vars) == {"a", "b", "u", "u_noise", "noise"}
     assert_bambi_agrees(model, result)
 

@@ -34,7 +34,11 @@ RIGHT = Outcome(
 )
 
 
-@pytest.mark.parametrize("name", [case.name for case in select("tuning") if case.seed == 1])
+LEFT_TO_THE_STUDY = {"item_mirror-1", "one_factor_mirror-1", "scale_for_each_group-1"}
+"""Each takes half a minute, and has a quicker relative."""
+
+
+@pytest.mark.parametrize("name", sorted({case.name for case in select("tuning") if case.seed == 1} - LEFT_TO_THE_STUDY))
 def test_case_keeps_the_promise_without_nuts(name):
     outcome = run(CASES[name])
     assert outcome.passed, outcome.message

@@ -7,6 +7,7 @@ import pytest
 import xarray as xr
 
 from pymc_laplace import LaplaceError, LaplaceWarning, compare, report
+from pymc_laplace.support import progress
 from tests.helpers import eight_schools, fit
 
 
@@ -28,7 +29,8 @@ def words(result):
     return " ".join(report(result).split())
 
 
-def test_a_fit_prints_one_line_unless_told_not_to(capsys):
+def test_a_fit_prints_one_line_unless_told_not_to(capsys, monkeypatch):
+    monkeypatch.setattr(progress, "PATIENCE", np.inf)
     fit(one_skewed_rate())
     assert capsys.readouterr() == ("", "")
     evidence = float(fit(one_skewed_rate(), progressbar=True)["laplace"]["log_evidence"])
@@ -39,7 +41,7 @@ def test_a_fit_prints_one_line_unless_told_not_to(capsys):
 def test_a_saved_result_gives_the_same_report(tmp_path, capsys):
     result = fit(eight_schools(True))
     result.to_netcdf(tmp_path / "fit.nc")
-    text = report(xr.load_datatree(tmp_path / "fit.nc"))
+    text = report(tmp_path / "fit.nc")
     assert capsys.readouterr().out == text + "\n"
     assert text == report(result)
     assert re.search(r"Integrated out +`mu`, `theta`", text)

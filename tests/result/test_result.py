@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
-import rich
 import xarray as xr
 from scipy import optimize, sparse, special, stats
 
@@ -194,13 +193,10 @@ def test_the_seed_decides_the_draws(build):
 @pytest.mark.filterwarnings("error")
 def test_progress_shows_only_once_the_work_is_long(capfd, monkeypatch):
     model = logistic_model()[0]
-    monkeypatch.setenv("TTY_COMPATIBLE", "1")
-    monkeypatch.setenv("TTY_INTERACTIVE", "1")
-    monkeypatch.setattr(rich, "_console", None)
     for patience, is_asked_for in ((np.inf, True), (0, False), (0, True)):
         monkeypatch.setattr(progress, "PATIENCE", patience)
         fit_laplace(model, random_seed=0, progressbar=is_asked_for)
-        assert ("0:00:00" in capfd.readouterr().out) == (is_asked_for and not patience)
+        assert ("Laplace fit" in capfd.readouterr().out) == (is_asked_for and not patience)
 
 
 @pytest.mark.parametrize("engine", ["h5netcdf", "zarr"])
