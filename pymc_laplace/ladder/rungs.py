@@ -182,8 +182,10 @@ def _lacks_gradients(problem: Problem) -> bool:
 
 
 def _may_be_divided(problem: Problem) -> bool:
-    """Relabellings and mirror images are counted for the whole posterior."""
-    return problem.density.size > _FEW_PARAMETERS and not (problem.density.has_mixture or problem.has_mirror)
+    """Relabellings and mirror images are counted for the whole posterior, and weights would miss a funnel's neck."""
+    if problem.density.size <= _FEW_PARAMETERS or problem.is_multilevel:
+        return False
+    return not (problem.density.has_mixture or problem.has_mirror)
 
 
 def _is_dear(problem: Problem) -> bool:
