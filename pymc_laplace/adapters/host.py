@@ -31,7 +31,7 @@ class Host:
     @property
     def columns(self) -> Mapping[str, Any]:
         """The fitted data that the user may refer to by name."""
-        return {data.name: data.get_value() for data in self.model.data_vars if hasattr(data, "get_value")}
+        return {x.name: x.get_value(borrow=True) for x in self.model.data_vars if hasattr(x, "get_value")}
 
     @property
     def row_index(self) -> pd.Index | None:

@@ -32,13 +32,15 @@ def explained(
     problem: Problem, refusal: Refusal, advice: str, quantities: Quantities | None = None, prefix: str = ""
 ) -> Setback:
     """`advice` is the rung's own, with a place for the variables."""
-    reason, (names, where) = refusal.reason, _usual_suspects(problem, advice == FOR_HYPERPARAMETERS)
+    reason = refusal.reason
     if label := quantity_label(problem, refusal.column, quantities):
         names, where = f"`{label}`", f"worst in `{label}`"
         advice = FOR_SHAPES if advice == FOR_HYPERPARAMETERS else advice
     elif "survey" in vars(problem) and (found := _found_by_survey(problem, reason)):
         names, advice = found
         where = f"in {names}"
+    else:
+        names, where = _usual_suspects(problem, advice == FOR_HYPERPARAMETERS)
     is_named = "`" in reason.replace("`latent`", "")
     return Setback(prefix + (reason if is_named else f"{reason} ({where})"), advice.format(names))
 

@@ -7,12 +7,14 @@ variance, which the weights' check sees.
 """
 
 import itertools
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from pymc_laplace.analysis.cross_validation.weighing import Weigher
+from pymc_laplace.methods.importance.mixture import log_student, student_noise
 from pymc_laplace.support.arrays import Array
 
 _FREEDOM = 10
@@ -112,14 +114,14 @@ def _newton_step(integrand: Integrand, points: Array, proposal: Proposal) -> tup
 def _log_integral(
     integrand: Integrand, points: Array, proposal: Proposal, own: Array | None, rng: np.random.Generator
 ) -> Array:
-    """From two antithetic pairs, up to a constant that depends only on the number of parameters."""
+    """From two antithetic pairs, without the division by four, which cancels in a weight."""
     shape = proposal.centre.shape
-    pairs = rng.standard_normal((2, *shape)) / np.sqrt(rng.chisquare(_FREEDOM, (2, *shape[:-1], 1)) / _FREEDOM)
+    pairs = student_noise(2 * math.prod(shape[:-1]), shape[-1], _FREEDOM, rng).reshape(2, *shape)
     is_scalar = shape[-1] == 1
     if own is not None:
         offsets = (own - proposal.centre)[..., None]
         pairs[0] = (offsets / proposal.root if is_scalar else np.linalg.solve(proposal.root, offsets))[..., 0]
-    logq = -(_FREEDOM + shape[-1]) / 2 * np.log1p((pairs**2).sum(axis=-1) / _FREEDOM)
+    logq = log_student((pairs**2).sum(axis=-1), shape[-1], _FREEDOM)
     ratios = [integrand(points, proposal.at(sign * pairs[k])) - logq[k] for k in range(2) for sign in (1, -1)]
     volume = np.log(np.abs(proposal.root[..., 0, 0])) if is_scalar else np.linalg.slogdet(proposal.root)[1]
     return np.logaddexp.reduce(ratios, axis=0) + volume

@@ -32,7 +32,7 @@ class Refits:
 
     def score(self, fold: int) -> Estimate:
         """The ratio of the two evidences: from their own estimates, or by a bridge between the draws."""
-        folds, names = self._folds, [variable.name for variable in self._folds.bound.space.variables]
+        folds, names = self._folds, list(self._folds.bound.space.shapes)
         self._is_kept.set_value((folds.numbers != fold).reshape(folds.term.shape).T)
         without = self._fitter.fit(var_names=names, store_lp=False, random_seed=self._rng, progressbar=False)
         runs = self._fitted.idata["laplace"], without["laplace"]
