@@ -167,6 +167,37 @@ def grouped_binary(rows: int) -> pm.Model:
     return model
 
 
+def crossed_data(levels: int) -> pd.DataFrame:
+    """Ten rows for each level, in which two factors meet at random."""
+    rng, design, signal = simulate_predictors(10 * levels, 1)
+    first, second = rng.integers(levels, size=(2, 10 * levels))
+    outcome = signal + rng.normal(0, 0.8, levels)[first] + rng.normal(0, 0.5, levels)[second]
+    return pd.DataFrame({"x": design[:, 0], "a": first, "b": second, "y": rng.normal(outcome)})
+
+
+def crossed(levels: int) -> pm.Model:
+    frame = crossed_data(levels)
+    with pm.Model() as model:
+        mean = linear_predictor(frame[["x"]].to_numpy())
+        mean += group_effect("a", frame["a"], centred=True) + group_effect("b", frame["b"], centred=True)
+        pm.Normal("y", mean, pm.HalfNormal("sigma", 2), observed=frame["y"].to_numpy())
+    return model
+
+
+def random_walk(steps: int, *, by_cumsum: bool) -> pm.Model:
+    """One model, written in two ways."""
+    rng = np.random.default_rng(1)
+    outcome = rng.normal(rng.normal(0, 0.1, steps).cumsum(), 0.5)
+    with pm.Model() as model:
+        sd = pm.HalfNormal("sd", 1)
+        if by_cumsum:
+            level = (sd * pm.Normal("innovation", shape=steps)).cumsum()
+        else:
+            level = pm.GaussianRandomWalk("level", sigma=sd, init_dist=pm.Normal.dist(0, sd), shape=steps)
+        pm.Normal("y", level, pm.HalfNormal("sigma", 1), observed=outcome)
+    return model
+
+
 def icar_grid(side: int) -> pm.Model:
     """Counts on a square grid, with an ICAR field as a Potential over its edges and a soft sum-to-zero constraint."""
     rng = np.random.default_rng(1)
@@ -216,18 +247,25 @@ TALL_SHAPES = {
     "softmax": (50_000, 20),
     "ordinal": (100_000, 30),
 }
+MIDDLE_SHAPES = [(2_000, 10), (25_000, 20)]
 LOGISTIC_SHAPES = {f"logistic_{n}x{p}": (n, p) for n, p in [(2_000, 200), (200_000, 100), (10_000, 1_000)]}
+CROSSED_LEVELS = {"crossed_500": 500, "crossed_5000": 5_000, "crossed_5000_summary": 5_000}
 GROUPED_ROWS = {"grouped_binary_100k": 100_000, "grouped_binary_1m": 1_000_000}
 
 WORKLOADS: dict[str, Callable[[], pm.Model]] = {
     "pima": pima,
     **{name: partial(logistic, *shape) for name, shape in LOGISTIC_SHAPES.items()},
     **{f"{name}_small": partial(build, 500, 5) for name, build in REGRESSIONS.items()},
+    **{f"{name}_{n}": partial(build, n, p) for name, build in REGRESSIONS.items() for n, p in MIDDLE_SHAPES},
+    **{f"logistic_{n}": partial(logistic, n, p) for n, p in MIDDLE_SHAPES},
     **{f"{name}_tall": partial(build, *TALL_SHAPES[name]) for name, build in REGRESSIONS.items()},
     "cbpp": cbpp,
     "verbagg": verbagg,
     "insteval": insteval,
     **{name: partial(grouped_binary, rows) for name, rows in GROUPED_ROWS.items()},
+    **{name: partial(crossed, levels) for name, levels in CROSSED_LEVELS.items()},
+    "walk_by_cumsum": partial(random_walk, 10_000, by_cumsum=True),
+    "walk": partial(random_walk, 10_000, by_cumsum=False),
     "icar_100x100": partial(icar_grid, 100),
     "sparse_horseshoe": sparse_horseshoe,
     **DISCRETE,
@@ -235,3 +273,4 @@ WORKLOADS: dict[str, Callable[[], pm.Model]] = {
 
 # Where draws of every variable would fill the memory, the variables to ask for.
 VAR_NAMES = {name: ["intercept", "beta", "sd_group"] for name in GROUPED_ROWS}
+VAR_NAMES["crossed_5000_summary"] = ["intercept", "beta", "sd_a", "sd_b", "sigma"]

@@ -12,6 +12,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from pymc_laplace.adapters.host import Host
 from pymc_laplace.adapters.recognition import host_of
 from pymc_laplace.contracts.approximation import columns
 from pymc_laplace.density.bound import BoundModel
@@ -22,11 +23,12 @@ from pymc_laplace.density.faithful import MOST_AUDITED, faithful_outputs, fit_fa
 from pymc_laplace.density.graphs import ModelGraphs
 from pymc_laplace.density.labels import parameter_labels
 from pymc_laplace.errors import LaplaceError
+from pymc_laplace.given_data import checked_data, fit_to_data
 from pymc_laplace.habits import translated
-from pymc_laplace.ladder.climb import Outcome, climb_ladder
+from pymc_laplace.ladder.climb import climb_ladder
 from pymc_laplace.ladder.discrete import DiscreteFit, Solved
 from pymc_laplace.ladder.normaliser import log_prior_mass
-from pymc_laplace.ladder.problem import problem_for
+from pymc_laplace.ladder.problem import Outcome, problem_for
 from pymc_laplace.options import (
     Fallback,
     Method,
@@ -47,6 +49,7 @@ from pymc_laplace.support.memory import explaining_memory_errors, keep_freed_mem
 def fit_laplace(
     model: Any = None,
     *,
+    data: Mapping[str, Any] | None = None,
     draws: int = 1000,
     chains: int = 4,
     method: Method = "auto",
@@ -69,6 +72,8 @@ def fit_laplace(
     ----------
     model : pymc.Model, bambi.Model or a built pymc-marketing model, optional
         A model whose parameters are continuous, discrete or both. By default, the enclosing one.
+    data : dict, optional
+        Values for the model's ``pm.Data`` by name, for this fit alone. Dask arrays and DataFrame columns stay sharded.
     draws, chains : int
         The number of draws in each chain, and of chains.
     method : {"auto", "gaussian", "corrected", "nested", "refined", "nuts"}
@@ -116,6 +121,7 @@ def fit_laplace(
     Bishop (2006), Pattern Recognition and Machine Learning, sections 4.4 and 4.5.
     """
     return _OneFit(model).fit(
+        data=data,
         draws=draws,
         chains=chains,
         method=method,
@@ -213,6 +219,7 @@ class Laplace:
     def fit(
         self,
         *,
+        data: Mapping[str, Any] | None = None,
         draws: int = 1000,
         chains: int = 4,
         method: Method = "auto",
@@ -250,7 +257,10 @@ class Laplace:
         )
         keep_freed_memory()
         with explaining_memory_errors(), progress.reporting(options.progressbar), np.errstate(all="ignore"):
-            result = self._host.finished(self._fit(options, initvals, rng))
+            if data := checked_data(self._host, data):
+                result = fit_to_data(model, data, options, var_names is None, partial(_fit_once, initvals, rng), rng)
+            else:
+                result = self._host.finished(self._fit(options, initvals, rng))
         result["posterior"].attrs["sampling_time"] = time.perf_counter() - started
         if options.progressbar:
             print(headline(result))
@@ -336,6 +346,10 @@ class _OneFit(Laplace):
     @property
     def _bound(self) -> BoundModel:
         return BoundModel(ModelGraphs(self.model))
+
+
+def _fit_once(initvals: Any, rng: np.random.Generator, model: Any, options: Options) -> xr.DataTree:
+    return _OneFit(Host(model))._fit(options, initvals, rng)
 
 
 def _require_room(bound: BoundModel, options: Options) -> None:

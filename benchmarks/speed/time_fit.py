@@ -4,7 +4,7 @@ import sys
 
 from benchmarks import workloads
 from benchmarks.engines import BRIEF, load_engine, method_used
-from benchmarks.speed.newton import newton_draws
+from benchmarks.speed.array_peers import ARRAY_PEERS
 from benchmarks.stopwatch import report, stopwatch
 
 
@@ -16,15 +16,15 @@ def time_engine(workload: str, engine: str, is_brief: bool) -> None:
     report(method=method_used(result))
 
 
-def time_newton(workload: str) -> None:
-    design, outcome = workloads.logistic_data(*workloads.LOGISTIC_SHAPES[workload])
+def time_array_peer(workload: str, engine: str) -> None:
+    fit = ARRAY_PEERS[engine](workload)
     with stopwatch():
-        newton_draws(design, outcome, workloads.LOGISTIC_PRIOR_SD)
+        fit()
 
 
 if __name__ == "__main__":
     workload, engine = sys.argv[1:3]
-    if engine == "NumPy":
-        time_newton(workload)
+    if engine in ARRAY_PEERS:
+        time_array_peer(workload, engine)
     else:
         time_engine(workload, engine, BRIEF in sys.argv[3:])

@@ -13,6 +13,7 @@ from pymc.backends.arviz import find_observations
 from pytensor.graph.traversal import ancestors
 
 from pymc_laplace.adapters.host import Host
+from pymc_laplace.adapters.rebinding import rebound, stored_values
 from pymc_laplace.contracts.approximation import columns
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.graphs import ModelGraphs
@@ -21,7 +22,7 @@ from pymc_laplace.density.space import Space
 from pymc_laplace.density.unconstraining import unconstrained
 from pymc_laplace.errors import quoted
 from pymc_laplace.result.alignment import Axis, axes_of, model_axes, pooled_draws
-from pymc_laplace.result.fingerprint import fingerprint, require_same_model
+from pymc_laplace.result.fingerprint import fingerprint, given_data, require_same_model
 from pymc_laplace.support.arrays import Array, Shape
 from pymc_laplace.tape import flip
 
@@ -44,10 +45,14 @@ _layouts = WeakKeyDictionary[Any, _Layout]()
 
 
 class Fitted:
-    """It raises unless the result belongs to the host's model."""
+    """It raises unless the result belongs to the host's model. Its own `host` has any `data=` of the fit."""
 
-    def __init__(self, idata: xr.DataTree, host: Host) -> None:
-        self.idata, self.model, self.graphs = idata, host.model, ModelGraphs(host.model)
+    def __init__(self, idata: xr.DataTree, host: Host, needs_rows: bool = True) -> None:
+        if needs_rows and (sharded := given_data(idata, "sharded")):
+            raise ValueError(f"This needs the rows of {quoted(sharded)}, which were sharded. Fit the data in memory.")
+        if names := given_data(idata, "data"):
+            host = Host(rebound(host.model, stored_values(host.model, idata, names)))
+        self.idata, self.host, self.model, self.graphs = idata, host, host.model, ModelGraphs(host.model)
         self.observations, state = find_observations(self.model), _state(self.model)
         if self.model not in _layouts or _layouts[self.model].state != state:
             _layouts[self.model] = _Layout(state, self.bound.space.shapes)

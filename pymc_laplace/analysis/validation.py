@@ -88,7 +88,7 @@ def validate(
     elif nuts_kwargs is not None:
         raise ValueError("`nuts_kwargs` has no effect with a `reference`. Pass one or the other.")
     elif model is not None or pm.Model.get_context(error_if_none=False) is not None:
-        Fitted(idata, host_of(model))
+        Fitted(idata, host_of(model), needs_rows=False)
     pairs = paired_draws(idata, reference, var_names)
     check = convergence(pairs.reference, reference)
     table = error_table(pairs, float(laplace["ess"]))

@@ -71,17 +71,17 @@ class BoundModel:
             node.data = values
 
     def lower(self, graph: Any, name: str) -> Node:
-        with _blaming(name):
+        with blaming(name):
             return self._translator.lowered(graph)
 
     def _sealed(self, graph: Any, name: str) -> Node:
-        with _blaming(name):
+        with blaming(name):
             return self._translator.sealed(graph)
 
     def _term(self, factor: Any) -> Node:
         if factor in self.left_to_pytensor:
             return self._sealed(self.graphs.fixed_terms[factor], factor.name)
-        with _blaming(factor.name):
+        with blaming(factor.name):
             return self._translator.term(self.graphs.terms[factor], self.graphs.fixed_terms[factor])
 
     def corrected(self, points: Array, outlying: Array | None = None) -> BoundModel:
@@ -233,7 +233,7 @@ def _as_type_of(value: Any, tensor: Any) -> Any:
 
 
 @contextmanager
-def _blaming(name: str) -> Iterator[None]:
+def blaming(name: str) -> Iterator[None]:
     try:
         yield
     except InexpressibleError as error:

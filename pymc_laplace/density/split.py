@@ -117,7 +117,7 @@ class SplitModel(OuterModel):
             raise NoDerivativeError
         parts: list[Hessian | Design] = [self.hessian, *(site.design for site in self.sites)]
         rows, cols = np.concatenate([part.rows for part in parts]), np.concatenate([part.cols for part in parts])
-        self.layout = choose_layout(self.latent.size, self.hessian.extra, rows, cols)
+        self.layout = choose_layout(self.latent.size, self.hessian.extra, rows, cols, may_estimate=True)
         self.ends = np.cumsum([len(part.rows) for part in parts])
         sites = sum(40 * site.value.cost + 100 * site.design.length for site in self.sites)
         self.cost = (

@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,19 +12,21 @@ from pymc_laplace.contracts.approximation import Refusal, columns
 from pymc_laplace.contracts.candidate import Quantities
 from pymc_laplace.contracts.fit import Estimate, Fit
 from pymc_laplace.errors import DEFAULTS, LaplaceWarning, UnservedError
-from pymc_laplace.ladder.explanation import FOR_CHAINS, Setback, as_lines, explained, in_one_sentence, quantity_label
+from pymc_laplace.ladder.explanation import (
+    FOR_CHAINS,
+    FOR_SHAPES,
+    Setback,
+    as_lines,
+    explained,
+    in_one_sentence,
+    quantity_label,
+)
 from pymc_laplace.ladder.last_resort import by_nuts
-from pymc_laplace.ladder.parts import by_parts
-from pymc_laplace.ladder.problem import Origin, Problem, Proposal
-from pymc_laplace.ladder.rungs import BY_METHOD, BY_PARTS, FOR_A_PART, Rung
+from pymc_laplace.ladder.problem import Origin, Outcome, Problem, Proposal
+from pymc_laplace.ladder.rungs import BY_METHOD, Detour, Rung
 from pymc_laplace.methods.modes.mirrors import with_mirror_image
 
 logger = logging.getLogger("pymc_laplace")
-
-
-class Outcome(NamedTuple):
-    fit: Fit
-    origin: Origin
 
 
 def climb_ladder(problem: Problem) -> Outcome:
@@ -36,10 +37,10 @@ def climb_ladder(problem: Problem) -> Outcome:
     return Outcome(replace(fit, draws=columns(fit.draws, wanted)), origin)
 
 
-def _first_to_pass(problem: Problem, rungs: Sequence[Rung]) -> Outcome:
+def _first_to_pass(problem: Problem, rungs: Sequence[Rung | Detour]) -> Outcome:
     options, failed, setbacks = problem.options, list[Outcome](), list[Setback]()
     for rung in (rung for rung in rungs if rung.applies(problem)):
-        outcome = (_attempt_by_parts if rung.name == BY_PARTS.name else _attempt)(problem, rung, setbacks)
+        outcome = _take(problem, rung, setbacks) if isinstance(rung, Detour) else _attempt(problem, rung, setbacks)
         if outcome and outcome.fit.check.passed:
             return _noting(outcome, tried=as_lines(setbacks))
         failed = [min([*failed, outcome], key=_badness)] if outcome else failed
@@ -75,20 +76,12 @@ def _attempt(problem: Problem, rung: Rung, setbacks: list[Setback]) -> Outcome |
     return outcome._replace(fit=replace(outcome.fit, check=check))
 
 
-def _attempt_by_parts(problem: Problem, rung: Rung, setbacks: list[Setback]) -> Outcome | None:
-    methods = set[str]()
-
-    def solve(part: Problem) -> Fit:
-        fit, origin = _first_to_pass(part, FOR_A_PART)
-        methods.add(origin.method)
-        return fit
-
-    if isinstance(fit := by_parts(problem, solve), Refusal):
-        setbacks += [explained(problem, fit, rung.advice)] if fit.reason else []
+def _take(problem: Problem, detour: Detour, setbacks: list[Setback]) -> Outcome | None:
+    outcome = detour.solve(problem, lambda posed: _first_to_pass(posed, detour.rungs))
+    if isinstance(outcome, Refusal):
+        setbacks += [explained(problem, outcome, FOR_SHAPES)] if outcome.reason else []
         return None
-    origin = problem.surveyed("refined" if "refined" in methods else rung.method, "")
-    weakest = quantity_label(problem, fit.check.column, None)
-    return _noting(Outcome(fit, origin), least_accurate=weakest)
+    return outcome
 
 
 def _completed(problem: Problem, fit: Fit, origin: Origin, quantities: Quantities | None = None) -> Outcome:

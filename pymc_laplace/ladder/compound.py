@@ -10,10 +10,10 @@ from pymc_laplace.contracts.fit import Estimate, Fit
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.dispersal import dispersed_initvals
 from pymc_laplace.density.labels import user_labels
-from pymc_laplace.ladder.climb import Outcome, warn
+from pymc_laplace.ladder.climb import warn
 from pymc_laplace.ladder.explanation import FOR_DISCRETE
 from pymc_laplace.ladder.nuts import sampler_stats
-from pymc_laplace.ladder.problem import Origin
+from pymc_laplace.ladder.problem import Origin, Outcome
 from pymc_laplace.options import Options
 from pymc_laplace.support import progress
 from pymc_laplace.support.interrupts import sample_to_the_end

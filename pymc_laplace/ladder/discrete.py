@@ -15,11 +15,11 @@ from pymc_laplace.density.discrete.windows import MOST_CONFIGURATIONS, Windows, 
 from pymc_laplace.density.space import flatten
 from pymc_laplace.density.start import valid_start
 from pymc_laplace.errors import NoStartError, UnservedError, quoted
-from pymc_laplace.ladder.climb import Outcome, climb_ladder
+from pymc_laplace.ladder.climb import climb_ladder
 from pymc_laplace.ladder.compound import by_compound_steps
 from pymc_laplace.ladder.enumeration import Enumeration
 from pymc_laplace.ladder.explanation import FOR_DISCRETE
-from pymc_laplace.ladder.problem import Origin, Problem, problem_for
+from pymc_laplace.ladder.problem import Origin, Outcome, Problem, problem_for
 from pymc_laplace.options import Options
 from pymc_laplace.support import progress
 from pymc_laplace.support.arrays import Array

@@ -15,7 +15,8 @@ from pymc_laplace.contracts.fit import Check, Estimate, Fit
 from pymc_laplace.density.outputs import Outputs
 from pymc_laplace.density.parts import Division, Part
 from pymc_laplace.errors import LaplaceError
-from pymc_laplace.ladder.problem import Problem
+from pymc_laplace.ladder.explanation import quantity_label
+from pymc_laplace.ladder.problem import Outcome, Problem
 from pymc_laplace.support.arrays import Array
 
 _MOST_PARTS = 32
@@ -24,7 +25,7 @@ _MOST_SHARED_WORK = 3
 """The parts' densities may cost so many times the whole, where the graph cannot be cut cleanly."""
 
 
-def by_parts(problem: Problem, solve: Callable[[Problem], Fit]) -> Fit | Refusal:
+def by_parts(problem: Problem, solve: Callable[[Problem], Outcome]) -> Outcome | Refusal:
     """`solve` raises where a part cannot be served."""
     division, request = Division(problem.bound, problem.start), problem.request
     if not 1 < division.count <= _MOST_PARTS or problem.bound.space.is_discrete.any():
@@ -33,12 +34,15 @@ def by_parts(problem: Problem, solve: Callable[[Problem], Fit]) -> Fit | Refusal
     if sum(part.density.cost for part in parts) > _MOST_SHARED_WORK * problem.density.cost:
         return Refusal("")
     draws, fits = np.empty((request.count, problem.density.size)), list[Fit]()
+    method = "corrected"
     for part in parts:
         try:
-            fits.append(_in_whole(solve(_posed(problem, part)), part.columns))
+            fit, origin = solve(_posed(problem, part))
         except LaplaceError:
             return Refusal(f"one of the posterior's {len(parts)} independent parts failed", int(part.columns[0]))
-        draws[:, part.columns] = request.rng.permutation(fits[-1].draws)
+        fits.append(_in_whole(fit, part.columns))
+        draws[:, part.columns] = request.rng.permutation(fit.draws)
+        method = "refined" if origin.method == "refined" else method
     # What reads no parameter belongs to no part.
     rest = problem.density.logp(problem.start[None])[0] - sum(x.density.logp(x.start[None])[0] for x in parts)
     values, errors = np.array([fit.log_normalizer for fit in fits]).T
@@ -48,7 +52,8 @@ def by_parts(problem: Problem, solve: Callable[[Problem], Fit]) -> Fit | Refusal
     notes["note"] = " ".join(dict.fromkeys([f"Fitted as {len(parts)} independent parts.", *found]))
     stats = {"lp": problem.density.logp(draws)} if request.with_logp else {}
     check = reduce(Check.beside, (fit.check for fit in fits))
-    return Fit(columns(draws, request.wanted), check, estimate, stats, notes)
+    notes |= {"least_accurate": weakest} if (weakest := quantity_label(problem, check.column, None)) else {}
+    return Outcome(Fit(columns(draws, request.wanted), check, estimate, stats, notes), problem.surveyed(method, ""))
 
 
 def _posed(problem: Problem, part: Part) -> Problem:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from pymc_laplace.checks.quantities import watched
 from pymc_laplace.contracts.approximation import Approximation, Refusal, Transport
 from pymc_laplace.contracts.candidate import Candidate, Quantities
 from pymc_laplace.contracts.coordinates import Coordinates, Unchanged
-from pymc_laplace.contracts.fit import Request
+from pymc_laplace.contracts.fit import Fit, Request
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.centring import Centring
 from pymc_laplace.density.density import Density
@@ -58,6 +59,11 @@ class Origin:
     copies: int = 1
     notes: dict[str, str] = field(default_factory=dict)
     failure: str = ""
+
+
+class Outcome(NamedTuple):
+    fit: Fit
+    origin: Origin
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """The ladder. A rung is an approximation, and a way to turn it into checked draws."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -13,8 +13,10 @@ from pymc_laplace.density.centring import Centring
 from pymc_laplace.errors import LaplaceError
 from pymc_laplace.ladder import diagnosis
 from pymc_laplace.ladder.explanation import FOR_CHAINS, FOR_HYPERPARAMETERS, FOR_SHAPES
+from pymc_laplace.ladder.levels import in_levels
 from pymc_laplace.ladder.nested import hyperparameter_tails
-from pymc_laplace.ladder.problem import Origin, Problem, Proposal, changed
+from pymc_laplace.ladder.parts import by_parts
+from pymc_laplace.ladder.problem import Origin, Outcome, Problem, Proposal, changed
 from pymc_laplace.ladder.work import work_of_nodes
 from pymc_laplace.methods.corrected.recentring import looks_exact
 from pymc_laplace.methods.corrected.reshaping import NOTHING_TO_RESHAPE
@@ -49,6 +51,14 @@ class Rung(NamedTuple):
     draw: Callable[[Candidate[Any], Request], Fit | Refusal]
     method: str = ""
     advice: str = FOR_SHAPES
+    applies: Callable[[Problem], bool] = lambda problem: True
+
+
+class Detour(NamedTuple):
+    """`solve` poses other problems, which it has solved by these `rungs`, and makes a checked outcome of theirs."""
+
+    solve: Callable[[Problem, Callable[[Problem], Outcome]], Outcome | Refusal]
+    rungs: Sequence[Rung | Detour]
     applies: Callable[[Problem], bool] = lambda problem: True
 
 
@@ -193,11 +203,18 @@ def _is_dear(problem: Problem) -> bool:
     return work_of_nodes(density.size, density.cost + density.overhead) < _EVALUATIONS_FOR_CHECKS * density.cost
 
 
-def _only(applies: Callable[[Problem], bool], *rungs: Rung) -> list[Rung]:
-    def narrowed(rung: Rung) -> Rung:
+def _only(applies: Callable[[Problem], bool], *rungs: Rung | Detour) -> list[Rung | Detour]:
+    def narrowed(rung: Rung | Detour) -> Rung | Detour:
         return rung._replace(applies=lambda problem: applies(problem) and rung.applies(problem))
 
     return list(map(narrowed, rungs))
+
+
+def _first_in_levels(rungs: Sequence[Rung | Detour]) -> list[Rung | Detour]:
+    """The detour comes first among its own rungs, so that each of a model's walks has its turn."""
+    ladder = list(rungs)
+    ladder.insert(0, Detour(in_levels, ladder))
+    return ladder
 
 
 TEXTBOOK = Rung("the Gaussian at the mode", _textbook, direct_draws, "gaussian")
@@ -216,13 +233,10 @@ NESTED = [
 ]
 NESTED_REFINED = Rung("Markov chains from the nested approximation", _best_nested, refined_draws, "refined", FOR_CHAINS)
 
-BY_PARTS = Rung("independent parts", lambda problem: Refusal(""), direct_draws, "corrected")
-"""A place in the ladder. There `parts.py` gives each independent part of the posterior to `FOR_A_PART`."""
-FOR_A_PART = [
-    *_only(lambda problem: problem.is_surveyed and problem.density.size <= _FEW_PARAMETERS, ADAPTIVE),
-    REFINED,
-]
-
+BY_PARTS = Detour(
+    by_parts,
+    [*_only(lambda problem: problem.is_surveyed and problem.density.size <= _FEW_PARAMETERS, ADAPTIVE), REFINED],
+)
 INTERPOLATED = [
     Rung("the interpolated density", lambda problem: problem.interpolated, spot_checked_draws),
     Rung("the weighted interpolated density", lambda problem: _defensive(problem.interpolated), resampled_draws),
@@ -246,11 +260,11 @@ LADDER = [
     *_only(lambda problem: problem.is_surveyed and not _is_adaptive_first(problem), ADAPTIVE),
     *_only(_is_nested_last, *NESTED),
 ]
-BY_METHOD = {
-    "auto": LADDER,
+BY_METHOD: dict[str, Sequence[Rung | Detour]] = {
+    "auto": _first_in_levels(LADDER),
     "gaussian": [TEXTBOOK],
     "corrected": [RECENTRED, RESHAPED, ADAPTIVE],
-    "nested": NESTED,
-    "refined": [rung for rung in LADDER if rung.method == "refined"],
+    "nested": _first_in_levels(NESTED),
+    "refined": [rung for rung in LADDER if isinstance(rung, Rung) and rung.method == "refined"],
     "nuts": [],
 }

@@ -19,6 +19,8 @@ class Factor(ABC):
     size: int
     log_det: float
     """ln det H."""
+    log_det_se = 0.0
+    """Its standard error, where it had to be estimated."""
 
     @abstractmethod
     def root(self, noise: Array) -> Array:

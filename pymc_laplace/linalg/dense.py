@@ -9,6 +9,7 @@ from scipy.linalg import lapack
 
 from pymc_laplace.linalg.base import SINGULAR, Factor
 from pymc_laplace.support.arrays import Array, blocks
+from pymc_laplace.support.waiting import interruptibly
 
 _BLOCK = 96
 _ENTRY_COST, _PRODUCTS_PER_UNIT = 10, 80
@@ -43,14 +44,15 @@ class DenseFactor(Factor):
 
     @cached_property
     def covariance(self) -> Array:
-        return self.inverse.T @ self.inverse
+        inverse = self.inverse
+        return interruptibly(dense_work(self.size), lambda: inverse.T @ inverse)
 
     @cached_property
     def variances(self) -> Array:
         return np.einsum("ij,ij->j", self.inverse, self.inverse)
 
     def root(self, noise: Array) -> Array:
-        if self.size <= _BLOCK:
+        if 0 < self.size <= _BLOCK:
             return noise @ self._blocks[0][1]
         result = np.empty_like(noise)
         for span, corner in reversed(self._blocks):
@@ -61,7 +63,7 @@ class DenseFactor(Factor):
         return deviations @ self.lower
 
     def whiten(self, gradients: Array) -> Array:
-        if self.size <= _BLOCK:
+        if 0 < self.size <= _BLOCK:
             return gradients @ self._blocks[0][1].T
         result = np.empty_like(gradients)
         for span, corner in self._blocks:
@@ -77,7 +79,8 @@ class DenseFactor(Factor):
 def cholesky(matrix: Array) -> DenseFactor | None:
     """None unless the symmetric `matrix` is positive definite."""
     try:
-        lower = np.linalg.cholesky(matrix.T if matrix.flags.c_contiguous else matrix)
+        by_columns = matrix.T if matrix.flags.c_contiguous else matrix
+        lower = interruptibly(dense_work(len(matrix)), lambda: np.linalg.cholesky(by_columns))
     except np.linalg.LinAlgError:
         return None
     return DenseFactor(lower) if (lower.diagonal() ** 2 > SINGULAR * matrix.diagonal()).all() else None

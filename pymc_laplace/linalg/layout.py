@@ -36,14 +36,14 @@ class DenseLayout:
 
 
 class SparseLayout:
-    def __init__(self, size: int, extra: int, rows: Array, cols: Array) -> None:
+    def __init__(self, size: int, extra: int, rows: Array, cols: Array, may_estimate: bool = False) -> None:
         width = size + extra
         keys = np.concatenate([np.maximum(rows, cols) * width + np.minimum(rows, cols), np.arange(size) * (width + 1)])
         keys, slots = np.unique(keys, return_inverse=True)
         cols, rows = np.divmod(keys, width)
         self.size, self._slots, self._multiplicity = size, slots[:-size], 1.0 + (rows == cols)
         self._count = int(np.searchsorted(cols, size))
-        self._pattern = Pattern(size, rows[: self._count], cols[: self._count])
+        self._pattern = Pattern(size, rows[: self._count], cols[: self._count], may_estimate and not extra)
         self._border = cols[self._count :] - size, rows[self._count :]
 
     @property
@@ -82,9 +82,9 @@ class SparseLayout:
 type Layout = DenseLayout | SparseLayout
 
 
-def choose_layout(size: int, extra: int, rows: Array, cols: Array) -> Layout:
+def choose_layout(size: int, extra: int, rows: Array, cols: Array, may_estimate: bool = False) -> Layout:
     is_dense = size <= ALWAYS_DENSE or (len(rows) > 0.3 * size**2 and _fill(size + extra, rows, cols) > 0.3)
-    return (DenseLayout if is_dense else SparseLayout)(size, extra, rows, cols)
+    return DenseLayout(size, extra, rows, cols) if is_dense else SparseLayout(size, extra, rows, cols, may_estimate)
 
 
 def _fill(width: int, rows: Array, cols: Array) -> float:

@@ -1,5 +1,6 @@
 """General sparse precision, factorised by QDLDL."""
 
+import threading
 from collections.abc import Callable
 from functools import cache, cached_property
 from typing import Any
@@ -9,7 +10,9 @@ import qdldl
 from scipy import sparse
 
 from pymc_laplace.linalg.base import SINGULAR, Factor
+from pymc_laplace.linalg.dense import dense_work
 from pymc_laplace.support.arrays import Array, blocks
+from pymc_laplace.support.waiting import interruptibly
 
 _BLOCK = 32
 _SUBSTITUTE_TYPES = "void(int64[::1], int64[::1], float64[::1], float64[:, ::1], boolean)"
@@ -23,13 +26,18 @@ class LdlAnalysis:
         self._diagonal = np.flatnonzero(rows == cols)
         dominant = np.where(rows == cols, 2.0 * size, -1.0)
         self._matrix = sparse.csc_matrix((dominant, (rows, cols)), (size, size))
-        self._solver = qdldl.Solver(self._matrix, upper=True)
+        self._solver = interruptibly(dense_work(size), lambda: qdldl.Solver(self._matrix, upper=True))
+        self._lock = threading.Lock()  # an interrupted call may still be running
         self.cost = float((np.diff(self._solver.factors()[0].indptr).astype(float) ** 2).sum())
 
+    def _factors(self, data: Array) -> tuple[sparse.csc_matrix, Array, Array]:
+        with self._lock:
+            self._matrix.data = data
+            self._solver.update(self._matrix, upper=True)
+            return self._solver.factors()
+
     def factor(self, data: Array) -> LdlFactor | None:
-        self._matrix.data = data
-        self._solver.update(self._matrix, upper=True)
-        lower, pivots, order = self._solver.factors()
+        lower, pivots, order = interruptibly(self.cost, lambda: self._factors(data))
         # QDLDL accepts indefinite matrices.
         is_definite = (pivots > SINGULAR * np.abs(data[self._diagonal][order])).all()
         return LdlFactor(lower, pivots, order) if is_definite else None
@@ -67,7 +75,8 @@ class LdlFactor(Factor):
     def _inverse(self) -> sparse.csc_array:
         starts, rows, values = self._lower
         below, diagonal = np.zeros_like(values), 1 / self._pivots
-        _compiled(_selected_inverse, _INVERSE_TYPES)(starts, rows, values, below, diagonal)
+        recursion, work = _compiled(_selected_inverse, _INVERSE_TYPES), 2 * (np.diff(starts) ** 2).sum()
+        interruptibly(work, lambda: recursion(starts, rows, values, below, diagonal))
         return sparse.csc_array((below, rows, starts), (self.size, self.size)) + sparse.diags_array(diagonal)
 
     def entries(self, rows: Array, cols: Array) -> Array:

@@ -1,7 +1,7 @@
 """A diagonal block beside a dense Schur complement: the shape of varying intercepts and crossed effects."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from scipy import sparse
@@ -9,6 +9,8 @@ from scipy import sparse
 from pymc_laplace.linalg.base import Factor
 from pymc_laplace.linalg.dense import DenseFactor, cholesky, dense_work
 from pymc_laplace.support.arrays import Array, blocks
+from pymc_laplace.support.memory import require_dense_block
+from pymc_laplace.support.waiting import interruptibly
 
 _ROUNDS, _BLOCK_ELEMENTS = 4, 2**20
 
@@ -49,6 +51,7 @@ class SchurAnalysis:
         self._c_at = col[self._c], row[self._c]
         between = np.flatnonzero(count == 1)
         self._b = sparse.csr_array((between, (row[between], col[between])), (len(self.first), len(self.rest)))
+        self.couplings = len(between)
         self.work = float((np.diff(self._b.indptr).astype(float) ** 2).sum())
         self._is_dense = len(self.first) * len(self.rest) ** 2 < 300 * self.work + 1e6
         self.cost = dense_work(len(self.rest)) + min(5 * self.work, len(self.first) * len(self.rest) ** 2 / 40)
@@ -59,28 +62,49 @@ class SchurAnalysis:
         count = self.is_diagonal[rows].astype(np.int8) + self.is_diagonal[cols]
         return count, self.position[np.where(swap, cols, rows)], self.position[np.where(swap, rows, cols)]
 
-    def factor(self, data: Array) -> SchurFactor | None:
+    def eliminated(self, data: Array) -> tuple[Array, sparse.csr_array] | None:
+        """√D, and B divided by it."""
         diagonal = data[self._d]
         if not (diagonal > 0).all():
             return None
         scale = np.sqrt(diagonal)
         values = data[self._b.data] / np.repeat(scale, np.diff(self._b.indptr))
-        coupling = sparse.csr_array((values, self._b.indices, self._b.indptr), self._b.shape)
-        if self._is_dense:
-            coupling = coupling.toarray()
-        product = coupling.T @ coupling
+        return scale, sparse.csr_array((values, self._b.indices, self._b.indptr), self._b.shape)
+
+    def corner(self, data: Array) -> sparse.csr_array:
+        """C."""
+        lower = sparse.csr_array((data[self._c], self._c_at), (len(self.rest),) * 2)
+        return lower + sparse.tril(lower, -1).T
+
+    def factor(self, data: Array) -> Factor | None:
+        if (parts := self.eliminated(data)) is None:
+            return None
+        require_dense_block(len(self.rest) ** 2 // 2, len(self.rest))
+        scale, coupling = parts[0], parts[1].toarray() if self._is_dense else parts[1]
+        product = interruptibly(self.cost, lambda: coupling.T @ coupling)
         complement = product if self._is_dense else product.T.tocsr().toarray()
         complement *= -1
         complement[self._c_at] += data[self._c]
         complement[self._c_at[::-1]] = complement[self._c_at]
         corner = cholesky(complement)
-        return SchurFactor(self, scale, coupling, corner) if corner else None
+        return ExactSchurFactor(self, scale, coupling, corner) if corner else None
 
 
-class SchurFactor(Factor):
-    def __init__(self, analysis: SchurAnalysis, scale: Array, coupling: Any, corner: DenseFactor) -> None:
+class Root(Protocol):
+    """As a `Factor`, for the complement."""
+
+    log_det: float
+    log_det_se: float
+
+    def root(self, noise: Array) -> Array: ...
+    def unroot(self, deviations: Array) -> Array: ...
+    def whiten(self, gradients: Array) -> Array: ...
+
+
+class SchurFactor[Complement: Root](Factor):
+    def __init__(self, analysis: SchurAnalysis, scale: Array, coupling: Any, corner: Complement) -> None:
         self._analysis, self._scale, self._coupling, self._corner = analysis, scale, coupling, corner
-        self.size = len(analysis.position)
+        self.size, self.log_det_se = len(analysis.position), corner.log_det_se
         self.log_det = 2 * float(np.log(scale).sum()) + corner.log_det
 
     def root(self, noise: Array) -> Array:
@@ -98,6 +122,8 @@ class SchurFactor(Factor):
         first = gradients[:, self._analysis.first] / self._scale
         return np.hstack([first, self._corner.whiten(gradients[:, self._analysis.rest] - first @ self._coupling)])
 
+
+class ExactSchurFactor(SchurFactor[DenseFactor]):
     @cached_property
     def _covariances(self) -> tuple[Array, Any]:
         """The diagonal block's variances, and its covariances with the rest on the pattern of B."""

@@ -7,30 +7,44 @@ import numpy as np
 from scipy import sparse
 
 from pymc_laplace.linalg.base import SINGULAR, Factor
+from pymc_laplace.linalg.crossed import CrossedAnalysis
+from pymc_laplace.linalg.filling import hubs, widest_cut
 from pymc_laplace.linalg.ldl import LdlAnalysis
 from pymc_laplace.linalg.schur import SchurAnalysis, independent_set
 from pymc_laplace.support.arrays import Array
 
 _ALWAYS_DENSE, _NEVER_DENSE = 300, 12_000
+_WIDE_CUT = 0.4
+"""With a cut of this share of the complement, a sparse factor does so much of a dense one's work that it is slower."""
+_WORTH_ESTIMATES = 2
+"""The factor by which a series must be quicker than exact algebra."""
 
 
 class Pattern:
     """The upper triangle's entries, sorted by column and then by row, with the whole diagonal."""
 
-    def __init__(self, size: int, rows: Array, cols: Array) -> None:
-        self.size, self.rows, self.cols = size, rows, cols
+    def __init__(self, size: int, rows: Array, cols: Array, may_estimate: bool = False) -> None:
+        """`may_estimate` allows factors whose determinant and covariances have a small random error."""
+        self.size, self.rows, self.cols, self._may_estimate = size, rows, cols, may_estimate
         self.diagonal = np.flatnonzero(rows == cols)
 
     @cached_property
-    def analysis(self) -> SchurAnalysis | LdlAnalysis:
-        """LAPACK where what remains beside a diagonal block is small or fills in; QDLDL otherwise."""
+    def analysis(self) -> SchurAnalysis | CrossedAnalysis | LdlAnalysis:
+        """QDLDL, unless what remains beside a diagonal block is small or fills in."""
         is_diagonal = independent_set(self.size, self.rows, self.cols)
         if is_diagonal.all():
             is_diagonal[-1] = False
         schur = SchurAnalysis(self.rows, self.cols, is_diagonal)
-        rest = len(schur.rest)
-        fills_in = schur.work + len(self.rows) > max(0.1 * rest**2, 100 * rest)
-        if rest <= _ALWAYS_DENSE or (fills_in and rest <= _NEVER_DENSE):
+        if (rest := len(schur.rest)) <= _ALWAYS_DENSE:
+            return schur
+        is_hub = hubs(self.size, self.rows, self.cols)
+        is_crossed = widest_cut(self.size, self.rows, self.cols, is_hub) > _WIDE_CUT * rest
+        if is_crossed and self._may_estimate:
+            crossed = CrossedAnalysis(schur, is_hub)
+            if _WORTH_ESTIMATES * crossed.cost < schur.cost:
+                return crossed
+        is_full = schur.work + len(self.rows) > max(0.1 * rest**2, 100 * rest)
+        if (is_crossed or is_full) and rest <= _NEVER_DENSE:
             return schur
         return LdlAnalysis(self.size, self.rows, self.cols)
 
@@ -84,6 +98,7 @@ class LowRankFactor(Factor):
     def __init__(self, base: Factor, directions: Array, stretch: Array) -> None:
         self._base, self._directions, self._stretch = base, directions, stretch
         self.size, self.log_det = base.size, base.log_det + float(np.log(stretch).sum())
+        self.log_det_se = base.log_det_se
 
     def _shrink(self, rows: Array, power: float = -0.5) -> Array:
         return rows + (rows @ self._directions.T * (self._stretch**power - 1)) @ self._directions

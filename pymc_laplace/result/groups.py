@@ -28,6 +28,11 @@ def coordinate(dim: str, labels: Sequence[Any]) -> xr.Variable:
     return xr.IndexVariable(dim, pd.Index(values, dtype=object), encoding={"dtype": text.dtype})
 
 
+def group_of(result: xr.DataTree, name: str) -> xr.Dataset:
+    """Empty if the result lacks it."""
+    return result[name].to_dataset() if name in result.children else xr.Dataset()
+
+
 def dim_names(name: str, dims: Sequence[str | None], ndim: int, taken: Collection[str] = ()) -> list[str]:
     """An axis without a dim gets PyMC's default name, with underscores added while that is taken."""
     names = []

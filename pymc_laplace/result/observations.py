@@ -11,7 +11,8 @@ import pandas as pd
 import xarray as xr
 
 from pymc_laplace.result.alignment import as_text
-from pymc_laplace.result.fingerprint import stored_fingerprint
+from pymc_laplace.result.fingerprint import RunningDigest, given_data, stored_fingerprint
+from pymc_laplace.result.groups import group_of
 from pymc_laplace.support.arrays import Array
 
 type Outcomes = list[xr.DataArray]
@@ -22,6 +23,9 @@ _ROUNDING = 1e-6
 
 def difference(one: xr.DataTree, other: xr.DataTree) -> str:
     """How the observations differ and what to do about it, or nothing if they are the same."""
+    if given_data(one, "sharded") or given_data(other, "sharded"):
+        is_same = _running_digests(one) == _running_digests(other)
+        return "" if is_same else "their values or their order differ. Sharded rows must come in the same order."
     (count, digest), (other_count, other_digest) = (stored_fingerprint(run)["pooled"] for run in (one, other))
     if digest != other_digest:
         how = "their values differ" if count == other_count else f"{count:,} values against {other_count:,}"
@@ -32,6 +36,11 @@ def difference(one: xr.DataTree, other: xr.DataTree) -> str:
         "they hold the same values in another order, which two different outcomes can also do. If they are one "
         "outcome, keep its rows in one order, or give it `dims` whose coords identify each row."
     )
+
+
+def _running_digests(run: xr.DataTree) -> list[str]:
+    observed, stored = group_of(run, "observed_data"), stored_fingerprint(run)["observations"]
+    return sorted(str(RunningDigest.of(_flat(observed[x]))) if x in observed else stored[x] for x in stored)
 
 
 def _is_rearrangement(one: xr.DataTree, other: xr.DataTree) -> bool:
@@ -59,12 +68,8 @@ def _unmatched(run: xr.DataTree, other: xr.DataTree) -> list[str]:
     return names
 
 
-def _group(run: xr.DataTree, name: str) -> xr.Dataset:
-    return run[name].to_dataset() if name in run.children else xr.Dataset()
-
-
 def _outcomes(run: xr.DataTree, names: list[str]) -> Outcomes:
-    observed = _group(run, "observed_data")
+    observed = group_of(run, "observed_data")
     return [observed[name] for name in names] if all(name in observed for name in names) else []
 
 
@@ -110,7 +115,7 @@ def _by_label(outcome: xr.DataArray) -> pd.Series:
 
 def _agree_by_predictor(one: xr.DataTree, other: xr.DataTree, ours: Outcomes, theirs: Outcomes) -> bool:
     """Whether some `pm.Data` of both, with no two rows alike, were put in the new order with the outcomes."""
-    data, other_data = _group(one, "constant_data"), _group(other, "constant_data")
+    data, other_data = group_of(one, "constant_data"), group_of(other, "constant_data")
     for name in data.data_vars.keys() & other_data.data_vars.keys():
         tables = _sorted_by(data[name], ours), _sorted_by(other_data[name], theirs)
         if tables[0] and tables[0] == tables[1]:

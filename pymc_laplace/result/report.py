@@ -90,6 +90,8 @@ def headline(idata: xr.DataTree) -> str:
 def _title(idata: xr.DataTree) -> str:
     size = sum(math.prod(shape) for shape in stored_fingerprint(idata)["variables"].values())
     title = f"A fit of {size:,} parameter{'s' * (size != 1)}"
+    if "rows" in (attrs := idata["laplace"].attrs):
+        title += f" to {attrs['rows']:,} sharded rows"
     if "posterior" not in idata.children:
         return title
     posterior = idata["posterior"]

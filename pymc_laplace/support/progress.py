@@ -1,6 +1,6 @@
 """A progress bar that appears only once the work has proved long."""
 
-import time
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -13,17 +13,34 @@ PATIENCE = 2.0
 
 class _Bar:
     def __init__(self) -> None:
-        self.started, self.stage = time.monotonic(), ""
-        self.display: Progress | None = None
+        self.stage, self._state = "", (0.0, 1.0)
+        self._display: Progress | None = None
+        self._timer = threading.Timer(PATIENCE, self._show)  # it fires during one long step too
+        self._timer.daemon = True
 
-    def update(self, done: float, total: float | None) -> None:
-        if self.display is None and time.monotonic() - self.started >= PATIENCE:
-            columns = SpinnerColumn(), TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn()
-            self.display = Progress(*columns, redirect_stdout=False, redirect_stderr=False)
-            self.display.add_task("", total=None)
-            self.display.start()
-        if self.display:
-            self.display.update(self.display.task_ids[0], description=self.stage, completed=done, total=total)
+    def start(self) -> None:
+        self._timer.start()
+
+    def _show(self) -> None:
+        columns = SpinnerColumn(), TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn()
+        display = Progress(*columns, redirect_stdout=False, redirect_stderr=False)
+        display.add_task(self.stage, completed=int(self._state[0]), total=self._state[1])
+        display.start()
+        self._display = display
+
+    def update(self, done: float, total: float) -> None:
+        self._state = done, total
+        if self._display:
+            self._display.update(self._display.task_ids[0], description=self.stage, completed=done, total=total)
+
+    def stop(self) -> None:
+        self._timer.cancel()
+        if self._timer.is_alive():
+            self._timer.join()
+        if self._display:
+            self.stage = "Laplace fit"
+            self.update(1, 1)
+            self._display.stop()
 
 
 class _Inner(_Bar):
@@ -31,7 +48,7 @@ class _Inner(_Bar):
         super().__init__()
         self._outer = outer
 
-    def update(self, done: float, total: float | None) -> None:
+    def update(self, done: float, total: float) -> None:
         self._outer.update(done, total)
 
 
@@ -44,6 +61,8 @@ def reporting(enabled: bool) -> Iterator[None]:
     outer = _current.get()
     bar = _Bar() if enabled else outer and _Inner(outer)
     token = _current.set(bar)
+    if enabled and bar:
+        bar.start()
     try:
         yield
     finally:
@@ -53,10 +72,8 @@ def reporting(enabled: bool) -> Iterator[None]:
 
 def finish() -> None:
     """End the bar, so that another can start."""
-    if (bar := _current.get()) and bar.display:
-        bar.stage = "Laplace fit"
-        bar.update(1, 1)
-        bar.display.stop()
+    if bar := _current.get():
+        bar.stop()
     _current.set(None)
 
 

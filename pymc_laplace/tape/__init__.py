@@ -15,6 +15,7 @@ from pymc_laplace.tape.derivatives.rebuilding import for_gradient, substituted
 from pymc_laplace.tape.derivatives.scales import prior_of, squared_multiplier
 from pymc_laplace.tape.derivatives.stacking import stack, stacked
 from pymc_laplace.tape.derivatives.tangents import Tangents, UnstructuredError
+from pymc_laplace.tape.derivatives.walks import Walk, as_levels
 from pymc_laplace.tape.elementwise import add, apply, is_check, multiply, switch
 from pymc_laplace.tape.failures import OpError, abbreviated, watching
 from pymc_laplace.tape.kernels import as_slice, side_by_side
@@ -63,11 +64,13 @@ __all__ = [
     "Tangents",
     "Translator",
     "UnstructuredError",
+    "Walk",
     "abbreviated",
     "add",
     "adjoints",
     "ancestors",
     "apply",
+    "as_levels",
     "as_slice",
     "bounds",
     "broadcast",

@@ -2,8 +2,11 @@
 
 import numpy as np
 import pytest
+from scipy import sparse
 
+from pymc_laplace.linalg.crossed import CrossedAnalysis, CrossedFactor
 from pymc_laplace.linalg.dense import DensePrecision
+from pymc_laplace.linalg.filling import hubs
 from pymc_laplace.linalg.layout import DenseLayout, SparseLayout
 from pymc_laplace.linalg.ldl import LdlAnalysis
 from pymc_laplace.linalg.schur import SchurAnalysis, independent_set
@@ -106,3 +109,48 @@ def test_layout_of_a_singular_field_with_a_penalty_on_its_sum(layout):
     np.testing.assert_allclose(precision.dense(), matrix, atol=1e-10)
     covariance = extend @ np.linalg.inv(matrix) @ extend.T
     np.testing.assert_allclose(arranged.covariances(precision.factor(), sums), covariance[places], atol=1e-8)
+
+
+def crossed_precision(levels, factors, variance, copies=1):
+    """An intercept, a slope and effects that meet at random, in `copies` identical and unconnected designs."""
+    rng, rows = np.random.default_rng(0), 10 * levels
+    own = sparse.hstack([sparse.eye_array(levels).tocsr()[rng.integers(levels, size=rows)] for _ in range(factors)])
+    fixed = np.tile(np.column_stack([np.ones(rows), rng.normal(size=rows)]), (copies, 1))
+    design = sparse.hstack([fixed, sparse.block_diag([own] * copies)])
+    matrix = (design.T @ design).toarray() + np.eye(design.shape[1]) / variance
+    cols, rows = np.nonzero(np.tril(matrix))
+    pattern = Pattern(len(matrix), rows, cols)
+    pattern.analysis = CrossedAnalysis(pattern.analysis, hubs(len(matrix), rows, cols))
+    return SparsePrecision(pattern, matrix[rows, cols], np.zeros((0, len(matrix))), np.zeros((0, 0))), matrix
+
+
+@pytest.mark.parametrize(("factors", "variance", "copies"), [(2, 0.5, 1), (2, 100, 1), (3, 1, 1), (2, 100, 2)])
+def test_a_crossed_factor_is_within_its_stated_errors(factors, variance, copies):
+    precision, matrix = crossed_precision(400 // copies, factors, variance, copies)
+    factor, inverse, noise = precision.factor(), np.linalg.inv(matrix), np.cos(np.arange(len(matrix)))[None]
+    assert isinstance(factor, CrossedFactor) or copies > 1
+    assert abs(factor.log_det - np.linalg.slogdet(matrix)[1]) < 3 * factor.log_det_se + 1e-3 < 0.5
+    root, (rows, cols), sd = factor.root(np.eye(len(matrix))), np.nonzero(matrix), np.sqrt(inverse.diagonal())
+    np.testing.assert_allclose(root @ matrix @ root.T, np.eye(len(matrix)), atol=1e-3)
+    np.testing.assert_allclose(factor.whiten(noise), noise @ root.T, atol=1e-9)
+    np.testing.assert_allclose(factor.unroot(factor.root(noise)), noise, atol=1e-3)
+    errors = (factor.entries(rows, cols) - inverse[rows, cols]) / sd[rows] / sd[cols]
+    assert np.sqrt(np.mean(errors**2)) < 0.03
+
+
+def test_a_crossed_matrix_that_is_not_definite_has_no_factor():
+    assert crossed_precision(400, 2, -2.0)[0].factor() is None
+
+
+@pytest.mark.parametrize(
+    ("kind", "expected"), [("crossed", CrossedAnalysis), ("grid", LdlAnalysis), ("nested", LdlAnalysis)]
+)
+def test_the_solver_suits_the_pattern(kind, expected):
+    rng, index = np.random.default_rng(0), np.arange(6_000)
+    links = {
+        "crossed": rng.integers(3_000, size=(2, 30_000)) + np.array([[0], [3_000]]),
+        "grid": np.hstack([[index[:-1], index[1:]], [index[:-80], index[80:]]]),
+        "nested": np.hstack([[index // 3 * 3, index], [index // 2 * 2, index], [index // 60 * 60, index]]),
+    }[kind]
+    rows, cols = np.unique(np.hstack([links, [index, index]])[::-1], axis=1)[::-1]
+    assert isinstance(Pattern(len(index), rows, cols, may_estimate=True).analysis, expected)

@@ -30,7 +30,7 @@ def words(result):
 
 
 def test_a_fit_prints_one_line_unless_told_not_to(capsys, monkeypatch):
-    monkeypatch.setattr(progress, "PATIENCE", np.inf)
+    monkeypatch.setattr(progress, "PATIENCE", 1e6)
     fit(one_skewed_rate())
     assert capsys.readouterr() == ("", "")
     evidence = float(fit(one_skewed_rate(), progressbar=True)["laplace"]["log_evidence"])

@@ -193,7 +193,7 @@ def test_the_seed_decides_the_draws(build):
 @pytest.mark.filterwarnings("error")
 def test_progress_shows_only_once_the_work_is_long(capfd, monkeypatch):
     model = logistic_model()[0]
-    for patience, is_asked_for in ((np.inf, True), (0, False), (0, True)):
+    for patience, is_asked_for in ((1e6, True), (0, False), (0, True)):
         monkeypatch.setattr(progress, "PATIENCE", patience)
         fit_laplace(model, random_seed=0, progressbar=is_asked_for)
         assert ("Laplace fit" in capfd.readouterr().out) == (is_asked_for and not patience)

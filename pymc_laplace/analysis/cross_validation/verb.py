@@ -78,9 +78,8 @@ def cross_validate(
     ----------
     Li, Qiu, Zhang and Feng (2016), Statistics and Computing 26, 881-897.
     """
-    host, rng = host_of(model), generator(random_seed)
-    fitted = Fitted(idata, host)
-    bound = fitted.bound
+    fitted, rng = Fitted(idata, host_of(model)), generator(random_seed)
+    bound, host = fitted.bound, fitted.host
     factor = _scored_factor(host.model, var_name)
     numbers, axes = _divided(host, bound, factor, groups)
     with progress.reporting(bool(progressbar)), np.errstate(all="ignore"):

@@ -1,7 +1,6 @@
 """New values for a model's `pm.Data`, from NumPy, pandas or xarray, as plain arrays in the model's layout."""
 
 from collections.abc import Collection, Mapping, Sequence
-from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import pandas as pd
 import xarray as xr
 from scipy import sparse
 
+from pymc_laplace.adapters.tables import as_numbers, labels_of
 from pymc_laplace.errors import quoted
 from pymc_laplace.result.alignment import Axis, as_text, axis_order, is_positions, label_order, reordered
 from pymc_laplace.result.groups import coordinate
@@ -61,8 +61,8 @@ class NewData:
         old, dims = self._model[name].get_value(borrow=True), self._dims(name)
         if isinstance(given, xr.DataArray):
             given = given.transpose(*(given.dims[k] for k in axis_order(given.dims, dims)))
-        value = _numbers(name, given, old)
-        for position, (dim, labels) in enumerate(zip(dims, _labels_of(given, value.ndim), strict=False)):
+        value = as_numbers(name, given, old)
+        for position, (dim, labels) in enumerate(zip(dims, labels_of(given, value.ndim), strict=False)):
             if dim:
                 self._set_length(dim, value.shape[position], name)
             if dim and labels is not None:
@@ -122,50 +122,3 @@ def _fitted_labels(model: Any, dim: str) -> pd.Index:
 
 def _index(dim: str, labels: Any) -> pd.Index:
     return coordinate(dim, labels).to_index()
-
-
-def _labels_of(given: Any, ndim: int) -> list[pd.Index | None]:
-    if isinstance(given, xr.DataArray):
-        return [given.indexes.get(dim) for dim in given.dims]
-    return list(given.axes) if isinstance(given, pd.Series | pd.DataFrame) else [None] * ndim
-
-
-def _numbers(name: str, given: Any, old: Any) -> Any:
-    if sparse.issparse(given) and not sparse.issparse(old):
-        given = given.toarray()
-    value: Any = given if sparse.issparse(given) else _dense(name, given)
-    if value.ndim != old.ndim:
-        raise ValueError(f"`data` for `{name}` has shape {value.shape}, but the model's has shape {old.shape}.")
-    if not np.isfinite(_entries(value)).all():
-        # Where the fitted data hold infinities, they mean something, such as a row that is not censored.
-        is_invalid = np.isnan if np.isinf(_entries(old)).any() else lambda entries: ~np.isfinite(entries)
-        if (invalid := is_invalid(_entries(value))).any():
-            places = np.transpose(value.tocoo().coords)[invalid] if sparse.issparse(value) else np.argwhere(invalid)
-            raise ValueError(
-                f"`data` for `{name}` holds NaN or infinity, or is masked or missing, at position "
-                f"{places[0].tolist()}. Drop or fill in those rows."
-            )
-    return value
-
-
-def _entries(value: Any) -> Array:
-    return value.tocoo().data if sparse.issparse(value) else value
-
-
-def _dense(name: str, given: Any) -> Array:
-    """Masked and missing values become NaN. NumPy would also make numbers of text and dates, which are refused."""
-    try:
-        masked = np.ma.asarray(given if isinstance(given, np.ndarray | list | tuple) else np.asarray(given))
-    except ValueError as error:
-        raise ValueError(f"`data` for `{name}` must be an array of numbers: {error}") from None
-    value, is_missing = np.asarray(masked.data), np.ma.getmask(masked)
-    if value.dtype == object:
-        value = np.where(is_missing | pd.isna(value), np.nan, value)
-        if all(issubclass(kind, Number | np.bool_) for kind in set(map(type, value.flat))):
-            value = value.astype(float)
-    if value.dtype.kind not in "biuf":
-        raise ValueError(
-            f"`data` for `{name}` must be numbers, not values such as {value.ravel()[:3].tolist()}. "
-            "Encode categories and dates as they were for the fit."
-        )
-    return np.where(is_missing, np.nan, value) if is_missing.any() else value

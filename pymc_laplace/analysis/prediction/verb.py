@@ -109,14 +109,14 @@ def predict(
     host, rng = host_of(model), generator(random_seed)
     if (request.is_pooled or draws or isinstance(host, BambiHost)) and method not in ("auto", "draws"):
         raise ValueError(f"`method={method!r}` only summarises the single rows of a PyMC model. Leave it out.")
-    fitted = Fitted(idata, host)
+    fitted = Fitted(idata, host, needs_rows=not data)
     if isinstance(host, BambiHost):
         if coords:
             raise ValueError("A Bambi model takes no `coords`. It finds new groups in `data`.")
         used, values, axes = _by_formula(FormulaPrediction(host, idata, var_name, data, rng), request)
     else:
         found = GraphPrediction(fitted, var_name, {} if data is None else data, coords or {}, rng)
-        used, values, axes = _by_graph(found, request, host.columns, rng)
+        used, values, axes = _by_graph(found, request, fitted.host.columns, rng)
         found.require_finite(flip(values).mean(axis=0) if draws else values[0].T)
     if draws:
         return _labelled_draws(idata, var_name, flip(values), axes)

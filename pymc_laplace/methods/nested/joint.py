@@ -86,8 +86,9 @@ class Joint(Transport):
     def __init__(self, model: Split, hyper: Hyperparameters | None, latent: Latent) -> None:
         self.model, self.hyper, self.latent = model, hyper, latent
         self.width, self.size = len(model.latent_index), len(model.latent_index) + len(model.hyper_index)
-        self.log_normalizer = hyper.log_normalizer if hyper else Estimate(latent.centre.logp, 0.0)
-        self.logq_se = self.log_normalizer.se
+        value, se = hyper.log_normalizer if hyper else (latent.centre.logp, 0.0)
+        self.logq_se = float(np.hypot(se, latent.centre.logp_se))
+        self.log_normalizer = Estimate(value, self.logq_se)
         self.check = Check(failure=hyper.failure if hyper else "")
 
     def conditions(self, count: int, rng: np.random.Generator) -> Array:

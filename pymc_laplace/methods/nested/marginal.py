@@ -41,6 +41,8 @@ class HyperNode:
     stretch: Array | float = 1.0
     skew: Array | float = 0.0
     is_converged: bool = True
+    logp_se: float = 0.0
+    """From a determinant that was estimated. Nearby nodes share the error."""
 
 
 class NodeSource(Protocol):
@@ -81,7 +83,9 @@ class Marginal:
         conditional = self.model.given(hyper)
         sweep = self.solve(conditional)
         node = sweep and self._node(conditional, hyper, sweep)
-        return node if node and np.isfinite(node.logp) and np.isfinite(node.mean).all() else None
+        if not (sweep and node and np.isfinite(node.logp) and np.isfinite(node.mean).all()):
+            return None
+        return replace(node, logp_se=sweep.factor.log_det_se / 2)
 
     def suited_to(self, hyper: Array) -> Marginal:
         """The marginal that starts from the solution at this value, with quadrature rules that suit the rows there."""

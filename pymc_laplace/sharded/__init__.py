@@ -1,0 +1,1 @@
+"""Fits whose rows are Dask collections, and stay with their workers."""
