@@ -198,6 +198,17 @@ def random_walk(steps: int, *, by_cumsum: bool) -> pm.Model:
     return model
 
 
+def rational_curve(rows: int) -> pm.Model:
+    """A ratio of two polynomials, whose density is a long run of arithmetic."""
+    rng = np.random.default_rng(1)
+    x = rng.uniform(-1, 1, rows)
+    with pm.Model() as model:
+        above, below = pm.Normal("above", shape=6), pm.Normal("below", 1, 0.1, shape=2)
+        curve = sum(above[k] * x**k for k in range(6)) / (1 + (below[0] * x + below[1] * x**2) ** 2)
+        pm.Normal("y", curve, pm.HalfNormal("sigma"), observed=rng.normal(np.cos(2 * x) / (1 + (x + x**2) ** 2), 0.3))
+    return model
+
+
 def icar_grid(side: int) -> pm.Model:
     """Counts on a square grid, with an ICAR field as a Potential over its edges and a soft sum-to-zero constraint."""
     rng = np.random.default_rng(1)

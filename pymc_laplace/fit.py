@@ -16,7 +16,6 @@ from pymc_laplace.adapters.host import Host
 from pymc_laplace.adapters.recognition import host_of
 from pymc_laplace.contracts.approximation import columns
 from pymc_laplace.density.bound import BoundModel
-from pymc_laplace.density.compiled import CompiledDensity, compile_density, density_on
 from pymc_laplace.density.data import ModelData
 from pymc_laplace.density.density import Density
 from pymc_laplace.density.faithful import MOST_AUDITED, faithful_outputs, fit_faithfully
@@ -44,6 +43,7 @@ from pymc_laplace.result.tree import build_result
 from pymc_laplace.support import progress
 from pymc_laplace.support.arrays import Array
 from pymc_laplace.support.memory import explaining_memory_errors, keep_freed_memory, require_memory
+from pymc_laplace.tape import in_float64
 
 
 def fit_laplace(
@@ -98,7 +98,7 @@ def fit_laplace(
     progressbar : bool
         Whether to print a line about the result, and to show a progress bar once the work has taken two seconds.
     backend : {"numba", "jax", "c"}, optional
-        Compile the log density and its gradient. By default they run on NumPy, with no wait for a compiler.
+        Compile the log density and its derivatives. By default they run on NumPy, with no wait for a compiler.
     compile_kwargs : dict, optional
         Passed to :func:`pymc.compile`, as in :func:`pymc.sample`.
     **sample_kwargs
@@ -157,7 +157,6 @@ class Laplace:
         self._checksums: tuple[list[int], list[int]] = [], []
         self._arrays: list[tuple[Any, Any]] = []
         """The data as they were lowered. Setting data replaces its array."""
-        self._compiled: dict[str, tuple[Any, Any]] = {}
 
     def __getstate__(self) -> bytes:
         return cloudpickle.dumps((self._host, self._last_mode))
@@ -175,10 +174,10 @@ class Laplace:
             known, self._data = None, ModelData(self.model)
         (old_constants, old_shared), self._checksums = self._checksums, self._data.checksums()
         if known is None or self._checksums[0] != old_constants:
-            self._current, self._compiled = None, {}
+            self._current = None
             self._current = BoundModel(ModelGraphs(self.model))
         elif self._checksums[1] != old_shared or any(data.get_value(borrow=True) is not x for data, x in self._arrays):
-            self._current, self._compiled = None, {}
+            self._current = None
             self._current = BoundModel(known.graphs)
         assert self._current is not None
         self._arrays = [(data, data.get_value(borrow=True)) for data in self._current.graphs.shared]
@@ -256,7 +255,12 @@ class Laplace:
             compile_options(backend, compile_kwargs),
         )
         keep_freed_memory()
-        with explaining_memory_errors(), progress.reporting(options.progressbar), np.errstate(all="ignore"):
+        with (
+            explaining_memory_errors(),
+            progress.reporting(options.progressbar),
+            np.errstate(all="ignore"),
+            in_float64(options.compile_kwargs),
+        ):
             if data := checked_data(self._host, data):
                 result = fit_to_data(model, data, options, var_names is None, partial(_fit_once, initvals, rng), rng)
             else:
@@ -304,7 +308,7 @@ class Laplace:
         self, guess: Array, options: Options, wanted: Array, rng: np.random.Generator, bound: BoundModel
     ) -> tuple[tuple[Solved, Array], Array]:
         """The outcome with a possible point, and draws at which to audit the tape."""
-        problem = problem_for(bound, self._density(bound, options.compile_kwargs), guess, options, wanted, rng)
+        problem = problem_for(bound, bound.density_on(options.compile_kwargs), guess, options, wanted, rng)
         outcome = climb_ladder(problem)
         return (Solved(outcome, bound), problem.start), _whole_draws(outcome, wanted, problem.start)
 
@@ -312,8 +316,7 @@ class Laplace:
         self, guess: Array, options: Options, wanted: Array, rng: np.random.Generator, bound: BoundModel
     ) -> tuple[tuple[Solved, Array], Array]:
         """As `_run`. Summed values that are not wanted are drawn only for the audit."""
-        density_of = partial(density_on, options.compile_kwargs)
-        (fit, origin), model = DiscreteFit(bound, options, density_of, rng).solve(guess)
+        (fit, origin), model = DiscreteFit(bound, options, rng).solve(guess)
         own = bound.space.coordinates(model.space.variables)
         progress.stage("Drawing the discrete values")
         if np.isin(wanted, own).all():
@@ -331,13 +334,6 @@ class Laplace:
         for variable, value in raw.items():
             start[bound.space.spans[variable]] = np.ravel(value)
         return start
-
-    def _density(self, bound: BoundModel, compile_kwargs: Mapping[str, Any]) -> Density:
-        if not compile_kwargs:
-            return bound.density
-        if (key := repr(compile_kwargs)) not in self._compiled:
-            self._compiled[key] = compile_density(bound, compile_kwargs)
-        return CompiledDensity(bound.density, self._compiled[key])
 
 
 class _OneFit(Laplace):

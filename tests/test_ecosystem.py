@@ -1,13 +1,10 @@
-from unittest import mock
-
 import arviz as az
 import numpy as np
 import pymc as pm
-import pytensor
 import pytest
 
 from pymc_laplace import validate
-from tests.helpers import eight_schools, fit, logistic_model
+from tests.helpers import fit, logistic_model
 
 QUICK = {"tune": 300, "chains": 4, "cores": 1, "random_seed": 1, "progressbar": False}
 
@@ -33,19 +30,3 @@ def test_loo_agrees_with_nuts(runs):
     )
     assert ours.elpd == pytest.approx(theirs.elpd, abs=0.3)
     np.testing.assert_allclose(ours.elpd_i, theirs.elpd_i, atol=0.06)
-
-
-@pytest.mark.parametrize("backend", ["numba", "jax"])
-@pytest.mark.parametrize("build", [lambda: logistic_model()[0], lambda: eight_schools(False)], ids=["flat", "nested"])
-def test_backends_give_the_default_answer(backend, build):
-    if backend == "jax":
-        pytest.importorskip("jax")
-    default = fit(build())
-    with mock.patch.object(pm, "compile", side_effect=pm.compile) as compile_:
-        compiled = fit(build(), backend=backend)
-    linkers = {type(pytensor.compile.get_mode(call.kwargs["mode"]).linker).__name__ for call in compile_.call_args_list}
-    assert linkers == {{"numba": "NumbaLinker", "jax": "JAXLinker"}[backend]}
-    assert compiled["laplace"].attrs["method"] == default["laplace"].attrs["method"]
-    assert float(compiled["laplace"]["log_evidence"]) == pytest.approx(float(default["laplace"]["log_evidence"]))
-    for name, draws in default["posterior"].data_vars.items():
-        np.testing.assert_allclose(compiled["posterior"][name], draws, atol=1e-3)

@@ -20,6 +20,7 @@ from pymc_laplace.density.space import Function, Space, Variable, flatten
 from pymc_laplace.errors import LaplaceError, quoted
 from pymc_laplace.support.arrays import Array
 from pymc_laplace.tape import (
+    Backend,
     InexpressibleError,
     Node,
     OpError,
@@ -33,7 +34,7 @@ from pymc_laplace.tape import (
 
 
 class BoundModel:
-    LOWERED = ("terms", "merged_terms", "constrained", "density")
+    LOWERED = ("terms", "merged_terms", "constrained", "density", "_compiled")
     """What it keeps of the tape."""
 
     def __init__(self, graphs: ModelGraphs, known: Mapping[Any, Node] | None = None) -> None:
@@ -193,6 +194,16 @@ class BoundModel:
     @cached_property
     def density(self) -> Density:
         return Density(self.space, list(self.merged_terms.values()))
+
+    @cached_property
+    def _compiled(self) -> dict[str, Density]:
+        return {}
+
+    def density_on(self, compile_kwargs: Mapping[str, Any]) -> Density:
+        """On the back end that they name, if any."""
+        if compile_kwargs and (key := repr(compile_kwargs)) not in self._compiled:
+            self._compiled[key] = self.density.compiled(Backend(compile_kwargs))
+        return self._compiled[repr(compile_kwargs)] if compile_kwargs else self.density
 
     def prior_of(self, variables: Sequence[Variable]) -> Density:
         """The prior of `variables` and of all that it depends on."""

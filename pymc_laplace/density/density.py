@@ -13,6 +13,7 @@ from pymc_laplace.linalg.layout import Layout, choose_layout
 from pymc_laplace.support import differences
 from pymc_laplace.support.arrays import Array
 from pymc_laplace.tape import (
+    Compiler,
     Node,
     NoDerivativeError,
     Program,
@@ -46,16 +47,22 @@ class _Gradient(NamedTuple):
 class Density:
     """The log density, its gradient and its negative Hessian. Points are rows; impossible ones give -inf."""
 
-    def __init__(self, space: Space, terms: Sequence[Node]) -> None:
-        self.space, self.terms, self.size = space, list(terms), space.size
+    def __init__(self, space: Space, terms: Sequence[Node], compiler: Compiler = Program) -> None:
+        self.space, self.terms, self.size, self._compiler = space, list(terms), space.size, compiler
         self.split_terms = list(map(split_by_zeros, terms))
         self._total = sum_of(self.split_terms)
-        self._logp = Function(space, [self._total])
+        self._logp = Function(space, [self._total], compiler=compiler)
         self.cost, self.overhead = self._logp.program.cost + 10 * self.size, self._logp.program.overhead
         self._steps: Array | None = None
         self.highest: Array | None = None
         """The best point at which the gradient was taken: where to look for a fault if a search fails."""
         self._highest_logp = -np.inf
+
+    def compiled(self, compiler: Compiler) -> Density:
+        """Its twin on a back end."""
+        twin = Density(self.space, self.terms, compiler)
+        twin.has_mixture = self.has_mixture
+        return twin
 
     def logp(self, points: Array) -> Array:
         return impossible_if_nan(self._logp(points)[0])
@@ -137,11 +144,15 @@ class Density:
 
         smooth, rough = partition(self.split_terms, is_differentiable)
         slopes = gradient(sum_of(smooth), self.space.nodes) if rough else found[0]
-        function = Function(self.space, [self._total, *slopes])
+        function = Function(self.space, [self._total, *slopes], compiler=self._compiler)
         if not (unsteady := self._unsteady(smooth, function)):
             return _Gradient(function, Density(self.space, rough) if rough else None, [])
         slopes = gradient(sum_of([term for term in smooth if term not in unsteady]), self.space.nodes)
-        return _Gradient(Function(self.space, [self._total, *slopes]), Density(self.space, rough + unsteady), unsteady)
+        return _Gradient(
+            Function(self.space, [self._total, *slopes], compiler=self._compiler),
+            Density(self.space, rough + unsteady),
+            unsteady,
+        )
 
     def _unsteady(self, terms: Sequence[Node], function: Function) -> list[Node]:
         """The terms with Ops of PyTensor's, if the gradient is rounding error, as `eigh`'s is at equal eigenvalues."""
@@ -156,7 +167,7 @@ class Density:
     def _curvature(self) -> tuple[Hessian, Density | None, Layout]:
         unsteady = self._gradient.unsteady if any(map(_has_opaque_op, self.terms)) else []
         pairs = list(zip(self.terms, self.split_terms, strict=True))
-        hessian = Hessian([term for term, split in pairs if split not in unsteady], self.space)
+        hessian = Hessian([term for term, split in pairs if split not in unsteady], self.space, compiler=self._compiler)
         remaining = [*hessian.remaining, *(term for term, split in pairs if split in unsteady)]
         rows, cols = dense_places(self.space.coordinates(self.space.behind(remaining)))
         layout = choose_layout(self.size, hessian.extra, np.append(hessian.rows, rows), np.append(hessian.cols, cols))

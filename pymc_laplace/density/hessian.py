@@ -8,6 +8,7 @@ from pymc_laplace.density.space import Space, flatten
 from pymc_laplace.support.arrays import Array, blocks
 from pymc_laplace.support.memory import require_dense_block
 from pymc_laplace.tape import (
+    Compiler,
     Entries,
     Node,
     NoDerivativeError,
@@ -72,7 +73,12 @@ class Hessian:
     """
 
     def __init__(
-        self, terms: Sequence[Node], space: Space, fixed: Sequence[Node] = (), tangents: Tangents | None = None
+        self,
+        terms: Sequence[Node],
+        space: Space,
+        fixed: Sequence[Node] = (),
+        tangents: Tangents | None = None,
+        compiler: Compiler = Program,
     ) -> None:
         self._space, self._fixed, self._tangents = space, fixed, tangents or Tangents(terms, space.nodes)
         self._entries: list[Entries] = []
@@ -84,7 +90,7 @@ class Hessian:
         self.cols = np.concatenate([np.zeros(0, int), *(part.cols for part in parts)])
         self.extra = len(self._tangents.sums)
         sums = [block.values for bundle in self._tangents.sums for block in bundle]
-        self._program = Program([*space.nodes, *fixed], [*(entries.values for entries in self._entries), *sums])
+        self._program = compiler([*space.nodes, *fixed], [*(entries.values for entries in self._entries), *sums])
 
     @property
     def cost(self) -> float:

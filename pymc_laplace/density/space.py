@@ -10,7 +10,18 @@ import numpy as np
 
 from pymc_laplace.support import progress, threads
 from pymc_laplace.support.arrays import Array, Shape, blocks
-from pymc_laplace.tape import Node, OpError, Program, abbreviated, ancestors, element_ids, flip, side_by_side
+from pymc_laplace.tape import (
+    Compiler,
+    Node,
+    OpError,
+    Program,
+    abbreviated,
+    ancestors,
+    element_ids,
+    flip,
+    quickest,
+    side_by_side,
+)
 
 _WORTH_THREADS = 5e7
 _MOST_DESCRIBED = 12
@@ -110,18 +121,22 @@ def flatten(arrays: Sequence[Array]) -> Array:
 class Function:
     """Tape outputs at any number of flat points, computed in blocks and returned in PyTensor's axis order."""
 
-    def __init__(self, space: Space, outputs: Sequence[Node], noise: Node | None = None) -> None:
+    def __init__(
+        self, space: Space, outputs: Sequence[Node], noise: Node | None = None, compiler: Compiler = Program
+    ) -> None:
         self._used = space.behind(outputs)
-        self.program = Program([*(variable.node for variable in self._used), *([noise] if noise else [])], outputs)
+        self.program = compiler([*(variable.node for variable in self._used), *([noise] if noise else [])], outputs)
         self._space, self._outputs, self._length = space, outputs, self.program.batch_length()
 
     def __call__(self, points: Array, rng: np.random.Generator | None = None) -> list[Array]:
         results = [flip(np.empty((len(points), *node.shape), node.dtype)) for node in self._outputs]
 
+        program = quickest(self.program, len(points))
+
         def fill(block: slice) -> int:
             noise = [np.full(block.stop - block.start, rng)] if rng else []
             try:
-                arrays = self.program(*self._space.split(points[block], self._used), *noise)
+                arrays = program(*self._space.split(points[block], self._used), *noise)
             except OpError as error:
                 point = self._space.describe(points[block][error.member])
                 raise OpError(f"{error} The point was {point}.") from error.__cause__
@@ -129,9 +144,10 @@ class Function:
                 result[block] = flip(array)
             return block.stop
 
-        length = self.program.threaded_length() if len(points) * self.program.cost > _WORTH_THREADS else None
+        length = program.threaded_length() if len(points) * program.cost > _WORTH_THREADS else None
+        serial = self._length if program is self.program else program.batch_length()
         with threads.mapper(bool(length)) as each:
-            for done in each(fill, blocks(len(points) if results else 0, length or self._length)):
+            for done in each(fill, blocks(len(points) if results else 0, length or serial)):
                 progress.advance(done, len(points))
         return results
 

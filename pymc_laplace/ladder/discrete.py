@@ -1,6 +1,5 @@
 """A model with discrete variables: they are summed out or enumerated, and then drawn."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -8,7 +7,6 @@ import numpy as np
 
 from pymc_laplace.contracts.approximation import Refusal
 from pymc_laplace.density.bound import BoundModel
-from pymc_laplace.density.density import Density
 from pymc_laplace.density.discrete.arrangement import arrangements
 from pymc_laplace.density.discrete.summed import SummedModel
 from pymc_laplace.density.discrete.windows import MOST_CONFIGURATIONS, Windows, configurations, first_windows
@@ -36,7 +34,6 @@ class Solved(NamedTuple):
 class DiscreteFit:
     joint: BoundModel
     options: Options
-    density_of: Callable[[BoundModel], Density]
     rng: np.random.Generator
 
     def solve(self, guess: Array) -> Solved:
@@ -76,7 +73,9 @@ class DiscreteFit:
         return Refusal(f"{'; '.join(reasons)} (discrete variables {names})" if reasons else too_many)
 
     def _pose(self, model: SummedModel, guess: Array, options: Options) -> Problem:
-        return problem_for(model, self.density_of(model), guess, options, np.arange(model.space.size), self.rng)
+        return problem_for(
+            model, model.density_on(options.compile_kwargs), guess, options, np.arange(model.space.size), self.rng
+        )
 
     def _summed(
         self, model: SummedModel, windows: Windows, guess: Array, is_first: bool

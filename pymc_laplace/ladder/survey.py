@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 from scipy import special
@@ -16,7 +16,7 @@ from pymc_laplace.density.rounding import Rounding
 from pymc_laplace.density.space import Function
 from pymc_laplace.ladder import diagnosis
 from pymc_laplace.methods.gaussian.laplace import Gaussian, at_mode, rough_gaussian
-from pymc_laplace.methods.gaussian.newton import TRIAL_STEPS, Climb, Ending, climb
+from pymc_laplace.methods.gaussian.newton import TRIAL_STEPS, Climb, Ending, climb, head_start
 from pymc_laplace.methods.modes.label_switching import Ordering, find_ordering
 from pymc_laplace.methods.modes.mirrors import without_mirror_images
 from pymc_laplace.methods.modes.ridges import Ridge, heavy_ridges, tail_regions
@@ -26,6 +26,8 @@ from pymc_laplace.support.arrays import Array
 
 _RESTARTS, _MOST_RESTARTED = 4, 100
 """A failed first search is tried again from so many prior draws, unless there are more parameters than this."""
+_DEAR_HESSIAN, _NEAR_STEPS = 2e7, 4
+"""From this cost times the parameters, a sample of the rows saves more than it takes to set up; and a budget."""
 _CHEAP = 1e6
 """A budget: up to this cost of a density, a millisecond, even `method="gaussian"` looks for other modes."""
 _FAR_IN_SDS, _FAR_IN_UNITS, _WEIGHTLESS = 8.0, 10.0, 60.0
@@ -89,7 +91,9 @@ def survey(
 ) -> Survey:
     """It leaves out a mode's images under the `mirrors`. Unless `is_thorough`, it looks for others only if cheap."""
     progress.stage("Finding the mode")
-    peak = _first_peak(bound, density, start, rng)
+    sketch = cache(partial(density.sketch, rng))
+    guide = sketch() if density.cost * density.size > _DEAR_HESSIAN else None
+    peak = _first_peak(bound, density, start, guide, rng)
     if peak.ending is Ending.RISING:
         diagnosis.refuse_unless_funnel(bound, bound.space, np.array([start, peak.point]), peak.involved)
         return Survey(density, peak, [], np.ones(1))
@@ -102,17 +106,22 @@ def survey(
     if not is_thorough and density.cost > _CHEAP:
         return Survey(density, peak, [gaussian], np.ones(1))
     progress.stage("Looking for other modes")
-    return _with_other_modes(bound, density, Mode(peak, gaussian), mirrors, rng)
+    return _with_other_modes(bound, density, Mode(peak, gaussian), mirrors, sketch(), rng)
 
 
 def _with_other_modes(
-    bound: BoundModel, density: Density, first: Mode, mirrors: list[Array], rng: np.random.Generator
+    bound: BoundModel,
+    density: Density,
+    first: Mode,
+    mirrors: list[Array],
+    sketch: Density | None,
+    rng: np.random.Generator,
 ) -> Survey:
     periodic = bound.space.coordinates(v for v in bound.space.variables if v.transform_name == "circular")
     target: Target = Restricted(density, partial(_is_above_rounding, Rounding(density), first))
     suspects = rank(target, first.gaussian, first.gaussian.sd, bound.space.owner_numbers, rng)
     wrap = partial(_wrapped, periodic, first.peak.point)
-    search = Search(target, first, partial(bound.prior_points, rng=rng), wrap, density.sketch(rng))
+    search = Search(target, first, partial(bound.prior_points, rng=rng), wrap, sketch)
     is_complete = search.run(suspects.order, rng, density.has_mixture)
     found = relevant(search.modes)[0]
     ordering = _ordering(bound, found, rng)
@@ -145,9 +154,14 @@ def _is_above_rounding(rounding: Rounding, mode: Mode, points: Array, logp: Arra
     return is_sound
 
 
-def _first_peak(bound: BoundModel, density: Density, start: Array, rng: np.random.Generator) -> Climb:
+def _first_peak(
+    bound: BoundModel, density: Density, start: Array, sketch: Density | None, rng: np.random.Generator
+) -> Climb:
     """A search can run into a spike or stall on a plateau beside a good mode, so it is tried from a few starts."""
-    first = climb(density, start)
+    first = climb(density, head_start(density, sketch, start), most_steps=_NEAR_STEPS) if sketch else None
+    if first and first.is_maximum and first.logp > density.logp(start[None])[0]:
+        return first
+    first = climb(density, start)  # the whole way there is what shows a run-off
     diagnosis.refuse_if_improper(bound, density, first, np.arange(density.size))
     first = diagnosis.confirmed(bound, first, start)
     if first.is_maximum or density.is_log_concave or density.size > _MOST_RESTARTED:

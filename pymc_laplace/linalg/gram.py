@@ -5,6 +5,8 @@ Both broadcast: a design matrix has one set of columns for all rows, a group eff
 """
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -26,15 +28,15 @@ class Gram:
         kept = [axis for axis, length in enumerate(varying) if length > 1]
         self._order = (0, *(axis + 1 for axis in kept), *(axis + 1 for axis in range(len(shape)) if axis not in kept))
         self._shape, self._positions, self._widths = shape, math.prod(varying), (len(left), len(right))
-        self._is_scatter = self._positions == math.prod(shape) and max(left[0].size, right[0].size) > 1
+        self.is_scatter = self._positions == math.prod(shape) and max(left[0].size, right[0].size) > 1
         left, right = (
             cols.reshape(-1, 1) if cols.size == len(cols) else self._spread(cols, varying) for cols in (left, right)
         )
-        if self._is_scatter:
+        if self.is_scatter:
             self._group, first = _group_positions([*left, *right])
             left, right = (cols if cols.shape[1] == 1 else cols[:, first] for cols in (left, right))
             self._groups = len(first)
-        count = self._groups if self._is_scatter else self._positions
+        count = self._groups if self.is_scatter else self._positions
         require_dense_block(count * math.prod(self._widths), max(self._widths))
         rows, cols, _ = np.broadcast_arrays(left.T[:, :, None], right.T[:, None, :], np.empty((count, 1, 1), bool))
         self.rows, self.cols = rows.ravel(), cols.ravel()
@@ -46,17 +48,16 @@ class Gram:
             len(array), -1
         )
 
-    def _arrange(self, array: Array) -> Array:
-        """As (positions that differ in their columns, width, positions that are summed over)."""
-        if array.shape[1:] != self._shape:
-            array = np.broadcast_to(array, (len(array), *self._shape))
-        return array.transpose(self._order).reshape(len(array), self._positions, -1).swapaxes(0, 1)
+    def arranged(self, array: Any, width: int, broadcast_to: Callable[..., Any] = np.broadcast_to) -> Any:
+        """As (positions that differ in their columns, width, positions that are summed over), in any array library."""
+        whole = broadcast_to(array, (width, *self._shape)).transpose(self._order)
+        return whole.reshape((width, self._positions, math.prod(self._shape) // max(self._positions, 1))).swapaxes(0, 1)
 
     def __call__(self, left: Array, right: Array, weights: Array) -> Array:
-        if self._is_scatter:
+        if self.is_scatter:
             return self._scatter(left, right, weights).ravel()
         is_square = left is right
-        left, right, weights = self._arrange(left), self._arrange(right), self._arrange(weights[None])
+        left, right, weights = (self.arranged(array, len(array)) for array in (left, right, weights[None]))
         if is_square and left.shape[1] > 8 and (weights.min() >= 0 or weights.max() <= 0):
             return _signed_square(left, weights).ravel()
         if left.shape[1] <= right.shape[1]:
@@ -85,7 +86,7 @@ class Gram:
         """
         tables = entries.reshape(-1, *self._widths)
         tables = tables if with_left else tables.mT
-        if not self._is_scatter:
+        if not self.is_scatter:
             return tables[0] @ values
         if tables.shape[2] == 1:
             return tables[:, :, 0].T.take(self._group, axis=1) * values

@@ -8,6 +8,7 @@ array is contiguous. At run time every array has an extra leading batch axis, of
 """
 
 from pymc_laplace.tape import primitives
+from pymc_laplace.tape.backends import Backend, in_float64, quickest
 from pymc_laplace.tape.derivatives.blocks import Block, consolidated
 from pymc_laplace.tape.derivatives.gradient import NoDerivativeError, adjoints, gradient
 from pymc_laplace.tape.derivatives.hessian import Entries, is_transparent, structured_entries
@@ -29,7 +30,7 @@ from pymc_laplace.tape.lower.sealed import core_op, variables_of
 from pymc_laplace.tape.moves import broadcast, element_ids, gather, reshape, scatter, whole
 from pymc_laplace.tape.node import Node, ancestors, compact, constant, dependents, placeholder
 from pymc_laplace.tape.picking import Picker
-from pymc_laplace.tape.program import Program
+from pymc_laplace.tape.program import Compiler, Program
 from pymc_laplace.tape.ranges import bounds
 from pymc_laplace.tape.reductions import cumulative_sum, is_log_sum_exp, log_sum_exp, matmul, sum_axes, total
 from pymc_laplace.tape.structure.constraints import constraints
@@ -46,7 +47,9 @@ from pymc_laplace.tape.structure.zeros import split_by_zeros
 __all__ = [
     "LANES",
     "MOST_PREDICTORS",
+    "Backend",
     "Block",
+    "Compiler",
     "Dependence",
     "Entries",
     "InexpressibleError",
@@ -91,6 +94,7 @@ __all__ = [
     "from_pytensor",
     "gather",
     "gradient",
+    "in_float64",
     "is_check",
     "is_concave",
     "is_generator",
@@ -105,6 +109,7 @@ __all__ = [
     "placeholder",
     "primitives",
     "prior_of",
+    "quickest",
     "raised",
     "reshape",
     "scatter",

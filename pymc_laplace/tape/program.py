@@ -1,6 +1,6 @@
 """Running a tape."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +10,7 @@ from pymc_laplace.support.arrays import Array
 from pymc_laplace.tape import primitives as prim
 from pymc_laplace.tape.kernels import absorbing_multiply
 from pymc_laplace.tape.node import Node, ancestors, compact, dependents
+from pymc_laplace.tape.tiles import Tiling
 
 CACHED_ELEMENTS = 2**16
 """Batches are cut so that the largest intermediate array has about this many elements."""
@@ -23,6 +24,8 @@ _AMORTISED = 10
 """A batch should do this many times the work of its calls."""
 _STRETCH_FOR_THREADS, _SHORTEST_CALL = 5, _LONG_CALL / 4
 """For threads' sake a batch may leave the cache by this factor. Calls shorter than that gain nothing from them."""
+_MOST_UNTILED, _TILED_BATCH = 0.6, 32
+"""The share of elements that may still be stored whole if tiles are to gain; and a batch that keeps the BLAS busy."""
 _BLAS_GAIN = 20
 """The BLAS makes about this many multiplications in the time of one elementwise operation."""
 
@@ -36,6 +39,7 @@ class Program:
         if any(node.primitive is prim.INPUT for node in needed):
             raise AssertionError("an output depends on an input that the program is not given")
         slots = given | {node: len(inputs) + slot for slot, node in enumerate(needed)}
+        self.inputs, self.outputs, self._slots = inputs, outputs, [*inputs, *needed]
         self._nodes = [node for node in needed if node.kernel]
         operands = {arg for node in self._nodes if node.primitive.is_elementwise for arg in node.args}
         self._stored = [None if node.kernel else node.packed if node in operands else node.data for node in needed]
@@ -62,7 +66,18 @@ class Program:
 
     def __call__(self, *arrays: Any) -> list[Array]:
         with np.errstate(all="ignore"):
-            return self.run(arrays)
+            if self.is_absorbing or not self._tiling:
+                return self.run(arrays)
+            values: dict[Node, Any] = dict(zip(self._slots, [*arrays, *self._stored], strict=True))
+            self._tiling.run(values)
+            return [values[node] for node in self.outputs]
+
+    @cached_property
+    def _tiling(self) -> Tiling | None:
+        """If most of the work is on many rows."""
+        tiling = Tiling.of(self._nodes, self.outputs)
+        sizes = [sum(node.size for node in nodes) for nodes in (tiling.whole, self._nodes)] if tiling else [1, 0]
+        return tiling if sizes[0] < _MOST_UNTILED * sizes[1] else None
 
     def safely(self, *arrays: Any) -> list[Array]:
         """For derivatives at a point of finite density: a NaN there is a zero times an infinity."""
@@ -105,6 +120,9 @@ class Program:
     def batch_length(self, batched: Sequence[Node] | None = None) -> int:
         """Short enough to stay in cache, yet long enough to amortise calls and the reading of large matrices."""
         varying = self._nodes if batched is None else dependents(self._nodes, batched)
+        if self._tiling and not self.is_absorbing:
+            stored = max((node.size for node in self._tiling.whole if batched is None or node in varying), default=1)
+            return int(np.clip(MOST_ELEMENTS // (stored + 1), 1, _TILED_BATCH))
         largest = max((node.size for node in varying), default=1) + 1
         matrices = [
             arg.size for node in self._nodes if node.primitive is prim.MATMUL for arg in node.args if arg.is_constant
@@ -117,7 +135,7 @@ class Program:
 
         None if there is none, or if a step runs code that may not be thread-safe.
         """
-        if not self._nodes or any(node.primitive in (prim.OPAQUE, prim.RANDOM) for node in self._nodes):
+        if not self._nodes or self._tiling or any(node.primitive in (prim.OPAQUE, prim.RANDOM) for node in self._nodes):
             return None
         per_call, shortest = (self.cost + 1) / len(self._nodes), self.batch_length()
         product = max(
@@ -130,6 +148,10 @@ class Program:
             )
         )
         return length if length * per_call > _SHORTEST_CALL else None
+
+
+type Compiler = Callable[[Sequence[Node], Sequence[Node]], Program]
+"""`Program` itself, or a back end."""
 
 
 def cost_of(outputs: Sequence[Node]) -> float:

@@ -116,7 +116,7 @@ def _is_mostly_zero(matrix: Node) -> bool:
     """Whether this is a large constant with few entries in each row, such as dummy variables or an adjacency."""
     if not matrix.is_constant or matrix.shape[-2] < _WIDE:
         return False
-    parts = (matrix.value[..., :_FIRST_ROWS], matrix.value)
+    parts = (matrix.value[..., :1], matrix.value[..., :_FIRST_ROWS], matrix.value)
     return all(np.count_nonzero(part, axis=-2).max() < _DENSEST * matrix.shape[-2] for part in parts)
 
 

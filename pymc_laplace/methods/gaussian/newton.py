@@ -28,6 +28,8 @@ _MANY_PARAMETERS, _MOST_REUSES = 16, 14
 """From about this size a Hessian costs more than the gradients that reusing its factor may take."""
 _REUSE_CONTRACTION, _REUSE_TOLERANCE = 0.5, TOLERANCE / 100
 """A factor is reused while each decrement shrinks so, until it is well within the tolerance."""
+_SKETCH_TOLERANCE = 1.0
+"""In the target's sds, a sketch's mode is much further than this from the target's."""
 _ROUNDING = 1e-12
 """A relative loss of log density that the rounding of a long sum can explain."""
 _PATIENCE, _STALLED_GAIN, _DUE_SHARE = 6, 1e-3, 0.1
@@ -61,6 +63,16 @@ def climb(target: Smooth, start: Array, tolerance: float = TOLERANCE, most_steps
         path.append(point)
         heights.append(logp)
     return classify(target, end, False, path)
+
+
+def head_start(target: Smooth, sketch: Smooth, start: Array) -> Array:
+    """A point near the mode, found with no Hessians but those of a cheap `sketch`. `start`, if that fails."""
+    rough = climb(sketch, start, _SKETCH_TOLERANCE, TRIAL_STEPS)
+    if not (rough.is_maximum and rough.factor):
+        return start
+    logp, slope = evaluate(target, rough.point)
+    better = np.isfinite(logp) and line_search(target, rough.point, logp, slope, rough.factor.solve(slope), None)
+    return _reuse_factor(target, rough.factor, rough.point, slope, better)[0] if better else start
 
 
 def _along_wall(target: Smooth, end: Climb, slope: Array) -> State | None:

@@ -1,6 +1,7 @@
-"""From tape nodes back to a PyTensor graph, for `pm.sample`. Inside the graph the axes stay in the tape's order."""
+"""From tape nodes back to a PyTensor graph, inside which the axes stay in the tape's order."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,10 @@ def _step(node: Node, args: list[Any]) -> Any:
             return args[0].astype(node.dtype.name)
         case prim.MATMUL:
             return args[0] @ args[1]
+        case prim.GRAM:
+            (gram, share), widths = node.data, (node.args[0].shape[0], node.args[1].shape[0], 1)
+            left, right, weights = map(partial(gram.arranged, broadcast_to=pt.broadcast_to), args, widths)
+            return share * ((left * weights) @ right.mT).ravel()
         case prim.SPARSE:
             entries = node.data.tocoo()
             return (
