@@ -8,7 +8,6 @@ array is contiguous. At run time every array has an extra leading batch axis, of
 """
 
 from pymc_laplace.tape import primitives
-from pymc_laplace.tape.backends import Backend, in_float64, quickest
 from pymc_laplace.tape.derivatives.blocks import Block, consolidated
 from pymc_laplace.tape.derivatives.gradient import NoDerivativeError, adjoints, gradient
 from pymc_laplace.tape.derivatives.hessian import Entries, is_transparent, structured_entries
@@ -24,6 +23,7 @@ from pymc_laplace.tape.lanes.loop import LANES
 from pymc_laplace.tape.lanes.plan import Plan
 from pymc_laplace.tape.lanes.program import LaneProgram, cost_of_plan
 from pymc_laplace.tape.lower.audit import Translator, lower_any
+from pymc_laplace.tape.lower.backends import Backend, in_float64, quickest
 from pymc_laplace.tape.lower.opaque import InexpressibleError, flip, from_pytensor, is_generator
 from pymc_laplace.tape.lower.raising import raised
 from pymc_laplace.tape.lower.sealed import core_op, variables_of

@@ -11,8 +11,9 @@ from pytensor.compile.mode import get_mode
 
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.graphs import ModelGraphs
-from pymc_laplace.tape import backends, in_float64, quickest
+from pymc_laplace.tape import in_float64, quickest
 from pymc_laplace.tape import primitives as prim
+from pymc_laplace.tape.lower import backends
 from tests.helpers import density_of, eight_schools, fit, logistic_model
 
 RNG = np.random.default_rng(0)
