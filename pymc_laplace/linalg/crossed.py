@@ -17,10 +17,12 @@ from pymc_laplace.support.arrays import Array, blocks
 
 _PROBES, _ENTRIES = 64, 2_048
 """So many signs give each variance to about 2%. Entries are estimated in blocks that stay in cache."""
+_TRACE_PROBES = (16, 96)
+"""For two factors, and for more, whose spectrum is wider."""
 _PRODUCTS, _WORK_COST, _SIZE_COST = 250, 10, 2_000
 """The products with B that a typical factor takes, and rough allowances for forming BᵀB and for each coordinate."""
-_NOISIEST = 0.3
-"""The standard error of ln det beyond which an evidence would come near the promised 0.3."""
+_NOISIEST = 0.5
+"""The standard error of ln det, half of which an evidence inherits. It is promised to within 0.3."""
 
 
 class CrossedAnalysis:
@@ -56,8 +58,10 @@ def _corner(corner: sparse.csr_array, coupling: sparse.csr_array, inner: Array, 
 
     if (spectrum := Spectrum.of(product, len(inner))) is None:
         return None
-    entries = (back @ across - direct).data
-    log_det, se = spectrum.log_det(entries @ entries)
+    is_direct, products = direct.nnz > len(inner), back @ across
+    shared = (products * direct).sum() if is_direct else products.diagonal() @ direct.data
+    square = products.data @ products.data - 2 * shared + direct.data @ direct.data
+    log_det, se = spectrum.log_det(square, _TRACE_PROBES[is_direct])
     white = spectrum.power(beside_hubs[inner].T / scale, -0.5, TOLERANCE**2)  # the hubs' complement cancels
     last = cholesky(beside_hubs[hubs] - white @ white.T)
     return Corner(spectrum, scale, white, last, (inner, hubs), (log_det, se)) if last and se < _NOISIEST else None
@@ -113,8 +117,7 @@ class CrossedFactor(SchurFactor[Corner]):
         """Columns whose products, with these weights, add up to what the plain root's covariances lack."""
         corner, start = self._corner, len(self._scale)
         spectrum, stop = corner.spectrum, start + len(corner.inner)
-        probes = signs(_PROBES, stop - start)
-        probes = probes - (probes @ spectrum.vectors.T) @ spectrum.vectors
+        probes = spectrum.bulk(signs(_PROBES, stop - start))
         plain = np.pad(np.vstack([probes, spectrum.vectors]), ((0, 0), (start, self.size - stop)))
         noise = np.vstack([plain, np.eye(self.size - stop, self.size, stop)])
         weights = np.where(np.arange(len(noise)) < _PROBES, 1 / _PROBES, 1.0)

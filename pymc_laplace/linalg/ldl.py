@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from scipy import sparse
 from pymc_laplace.linalg.base import SINGULAR, Factor
 from pymc_laplace.linalg.dense import dense_work
 from pymc_laplace.support.arrays import Array, blocks
-from pymc_laplace.support.waiting import interruptibly
+from pymc_laplace.support.waiting import LONG, interruptibly
 
 _BLOCK = 32
 _SUBSTITUTE_TYPES = "void(int64[::1], int64[::1], float64[::1], float64[:, ::1], boolean)"
@@ -89,10 +89,11 @@ def _compiled(function: Callable[..., None], signature: str) -> Any:
     """Given a signature, Numba compiles at once, so that any trouble with its cache shows here."""
     import numba  # slow to import, and needed only here
 
+    compiler = partial(numba.njit, signature, nogil=True)
     try:
-        return numba.njit(signature, cache=True, nogil=True)(function)
+        return interruptibly(LONG, lambda: compiler(cache=True)(function))
     except RuntimeError, OSError:  # there is no writable folder for the cache, or its disk is full
-        return numba.njit(signature, nogil=True)(function)
+        return interruptibly(LONG, lambda: compiler()(function))
 
 
 def _substitute(starts: Array, rows: Array, values: Array, columns: Array, backwards: bool) -> None:

@@ -20,14 +20,16 @@ type Product = Callable[[Array], Array]
 
 TOLERANCE = 1e-4
 """The relative error of a root. Over 10,000 coordinates, it changes a log density by about 0.01."""
-_STEPS, _MOST_APART = 36, 8
+_STEPS, _MOST_APART = 24, 8
 """They bracket a spectrum to about 1% of its width, and resolve a few eigenvalues that stand apart."""
-_RESOLVED, _GAP, _PADDING = 1e-6, 0.75, 0.02
-"""A Ritz vector's residual; the ratio to the next eigenvalue that sets one apart; and the bracket's margin."""
+_RESOLVED, _GAP, _PADDING = 1e-4, 0.75, 0.03
+"""A Ritz residual over its value's root; the ratio of eigenvalues that sets one apart; and the bracket's margin."""
+_SINGULAR = 1e-8
+"""About the error of a resolved Ritz value."""
 _MOST_DEGREE = 80
 """At this degree the condition number is about 300, and the estimate of the trace grows noisy."""
-_PROBES, _COLUMNS = 16, 32
-"""Signs for the trace, and the vectors that are multiplied at once."""
+_COLUMNS = 32
+"""The vectors that are multiplied at once."""
 _MOST_MISSED = 0.05
 """An eigenvalue outside the bracket leaves a residual near 1 in a solve, where the series leaves about 0.01."""
 
@@ -51,10 +53,10 @@ class Spectrum:
     def of(cls, product: Product, size: int) -> Spectrum | None:
         """None unless A is positive definite and a short series will do."""
         values, vectors, residuals = _ritz_pairs(product, size)
-        resolved = np.logical_and.accumulate(residuals[:-1] < _RESOLVED)
+        resolved = np.logical_and.accumulate(residuals[:-1] < _RESOLVED * np.sqrt(np.abs(values[:-1])))
         is_last = resolved & (values[:-1] < _GAP * values[1:])
         apart = int(np.flatnonzero(is_last[:_MOST_APART]).max(initial=-1)) + 1
-        for count in dict.fromkeys([apart, 0]) if values[0] > _RESOLVED else ():
+        for count in dict.fromkeys([apart, 0]) if values[0] > _SINGULAR else ():
             low, high = values[count] * (1 - _PADDING), values[-1] * (1 + _PADDING)
             found = cls(product, low, high, values[:count], vectors[:count])
             if found.degree(TOLERANCE) <= _MOST_DEGREE and found._is_complete():
@@ -63,7 +65,7 @@ class Spectrum:
 
     def _is_complete(self) -> bool:
         """Lanczos's iteration finds only one vector for a repeated eigenvalue."""
-        rows = signs(_PROBES, self.vectors.shape[1])[:1]
+        rows = signs(1, self.vectors.shape[1])
         return bool(np.linalg.norm(self.product(self.power(rows, -1, TOLERANCE / 10).T) - rows.T) < _MOST_MISSED)
 
     def degree(self, tolerance: float) -> int:
@@ -75,12 +77,12 @@ class Spectrum:
 
     def power(self, rows: Array, exponent: float, tolerance: float = TOLERANCE) -> Array:
         """That power of A times each row."""
-        along = rows @ self.vectors.T
-        series = self._series(lambda x: x**exponent, tolerance)
-        return self._times(series, self._bulk(rows, along)) + (along * self.values**exponent) @ self.vectors
+        apart = (rows @ self.vectors.T * self.values**exponent) @ self.vectors
+        return apart + self.bulk(self._times(self._series(lambda x: x**exponent, tolerance), self.bulk(rows)))
 
-    def _bulk(self, rows: Array, along: Array) -> Array:
-        return rows - along @ self.vectors
+    def bulk(self, rows: Array) -> Array:
+        """Without their parts along the `vectors`."""
+        return rows - (rows @ self.vectors.T) @ self.vectors
 
     def _times(self, series: Chebyshev, rows: Array) -> Array:
         result = np.empty_like(rows)
@@ -105,15 +107,14 @@ class Spectrum:
             following -= last
             last, current = current, following
 
-    def log_det(self, trace_of_square: float) -> tuple[float, float]:
-        """ln det A, and its standard error."""
-        size, series = self.vectors.shape[1], self._series(np.log, TOLERANCE / 10)
-        head, probes = series.truncate(3), signs(_PROBES, size)
-        probes = self._bulk(probes, probes @ self.vectors.T)
+    def log_det(self, trace_of_square: float, count: int) -> tuple[float, float]:
+        """ln det A from so many probes, and its standard error."""
+        size, series = self.vectors.shape[1], self._series(np.log, TOLERANCE)
+        head, probes = series.truncate(3), self.bulk(signs(count, size))
         samples = (probes * self._times(series - head, probes)).sum(axis=1)
         exact = np.pad(head.convert(kind=np.polynomial.Polynomial).coef, (0, 2))[:3] @ [size, size, trace_of_square]
         apart = (np.log(self.values) - head(self.values)).sum()
-        return float(exact + apart + samples.mean()), float(samples.std(ddof=1) / np.sqrt(_PROBES))
+        return float(exact + apart + samples.mean()), float(samples.std(ddof=1) / np.sqrt(count))
 
 
 def _ritz_pairs(product: Product, size: int) -> tuple[Array, Array, Array]:
@@ -126,7 +127,7 @@ def _ritz_pairs(product: Product, size: int) -> tuple[Array, Array, Array]:
         projected[step, : step + 1] = known @ image
         image -= projected[step, : step + 1] @ known
         image -= (known @ image) @ known  # what rounding left of them
-        if (length := np.linalg.norm(image)) < _RESOLVED**2:
+        if (length := np.linalg.norm(image)) < _SINGULAR:
             break
         basis[step + 1] = image / length
     values, rotation = np.linalg.eigh(projected[: step + 1, : step + 1])

@@ -27,7 +27,7 @@ def independent_set(size: int, rows: Array, cols: Array) -> Array:
     for index, neighbour in enumerate(latest.tolist()):
         start = index if neighbour >= start else start
         run[index] = start
-    rank = np.lexsort((degree, -np.bincount(run, minlength=size)[run])).argsort()
+    rank = np.lexsort((degree, run, -np.bincount(run, minlength=size)[run])).argsort()
     winner, loser = np.where(rank[rows] < rank[cols], [rows, cols], [cols, rows])
     chosen, free = np.zeros(size, bool), np.ones(size, bool)
     for _ in range(_ROUNDS):

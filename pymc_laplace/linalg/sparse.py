@@ -1,5 +1,6 @@
 """Sparse precision with a fixed pattern, plus a term of low rank."""
 
+from collections import deque
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,6 +15,8 @@ from pymc_laplace.linalg.schur import SchurAnalysis, independent_set
 from pymc_laplace.support.arrays import Array
 
 _ALWAYS_DENSE, _NEVER_DENSE = 300, 12_000
+_RECENT, _MOST_KEPT = 16, 6e7
+"""So many factors of up to this cost are kept, which take about 250 MB at most."""
 _WIDE_CUT = 0.4
 """With a cut of this share of the complement, a sparse factor does so much of a dense one's work that it is slower."""
 _WORTH_ESTIMATES = 2
@@ -27,6 +30,8 @@ class Pattern:
         """`may_estimate` allows factors whose determinant and covariances have a small random error."""
         self.size, self.rows, self.cols, self._may_estimate = size, rows, cols, may_estimate
         self.diagonal = np.flatnonzero(rows == cols)
+        self.recent = deque[tuple[Array, Factor | None]](maxlen=_RECENT)
+        """Entries with their factors. The checks ask again for those of the last few nodes."""
 
     @cached_property
     def analysis(self) -> SchurAnalysis | CrossedAnalysis | LdlAnalysis:
@@ -62,10 +67,18 @@ class SparsePrecision:
         return self.data[self.pattern.diagonal] + np.einsum("ai,ab,bi->i", self.basis, self.core, self.basis)
 
     def factor(self, damping: Array | None = None) -> Factor | None:
-        data = self.data
         if damping is not None:
-            data = data.copy()
+            data = self.data.copy()
             data[self.pattern.diagonal] += damping
+            return self._factor_of(data)
+        if known := [factor for data, factor in self.pattern.recent if data is self.data]:
+            return known[0]
+        factor = self._factor_of(self.data)
+        if self.pattern.analysis.cost < _MOST_KEPT:
+            self.pattern.recent.append((self.data, factor))
+        return factor
+
+    def _factor_of(self, data: Array) -> Factor | None:
         base = self.pattern.analysis.factor(data)
         return _updated(base, self.basis, self.core) if base and len(self.basis) else base
 

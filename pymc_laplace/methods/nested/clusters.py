@@ -24,6 +24,7 @@ from pymc_laplace.methods.nested.sites import (
     hermite_rule,
     third_cumulants,
 )
+from pymc_laplace.support import elementary
 from pymc_laplace.support.arrays import Array
 
 _MOST_TERMS = 7
@@ -83,9 +84,9 @@ def correct(
     log_mass, shifts = 0.0, [found.shift.copy() for found in tilts]
     stretch, skew = np.ones(factor.size), np.zeros(factor.size)
     for members, weights, cols, scores in _factors(designs, tilts, covariances, factor):
-        log_product = sum(_by_label(np.log(member.ratios), member.labels, cols.shape[1]) for member in members)
+        log_product = sum(_by_label(elementary.log(member.ratios), member.labels, cols.shape[1]) for member in members)
         peak = np.max(log_product, axis=0)
-        posterior = weights[:, None] * np.exp(log_product - peak)
+        posterior = weights[:, None] * elementary.exp(log_product - peak)
         mass = posterior.sum(axis=0)
         posterior /= mass
         log_mass += float((peak + np.log(mass)).sum())

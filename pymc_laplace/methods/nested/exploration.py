@@ -108,9 +108,9 @@ def explore(peak: Peak, rng: np.random.Generator, is_only_hope: bool = False) ->
     """
     model, size = peak.marginal.model, len(peak.centre)
     known = _Nodes(peak)
-    if (arms := outline(known.add, peak)) is None:
+    if (found := outline(known.add, peak)) is None:
         return Refusal("the hyperparameters' density does not fall off")
-    proposal = Mixture((Component(1.0, peak.centre, peak.root, usual_degrees(size)),), tuple(arms))
+    proposal = Mixture((Component(1.0, peak.centre, peak.root, usual_degrees(size)),), tuple(found.arms))
     cost, tolerance = (1.0, _TOLERANCE / 2) if is_only_hope else (model.cost, _TOLERANCE)
     most = int(np.clip(_WORK / cost, _FEWEST_ALLOWED + _ALLOWED_PER_ENTRY * size**2, _MOST_NODES))
     if_cheap = min(int(_NECK_WORK / cost), _CHEAP_ROUND_PER_AXIS * size)
@@ -124,7 +124,7 @@ def explore(peak: Peak, rng: np.random.Generator, is_only_hope: bool = False) ->
         hidden = _hidden_mass(surrogate, sample, model)
         if previous:
             error = max(error, _change(previous, sample) / 2, hidden.sum())
-        if error < tolerance and size > 1 and known.push_frontier(surrogate):
+        if error < tolerance and size > 1 and not found.is_gaussian and known.push_frontier(surrogate):
             error = 2 * tolerance
         best = min(best, error)
         count = len(known.nodes) + len(known.holes) + len(known.gaps)

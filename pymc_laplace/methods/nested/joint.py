@@ -130,19 +130,19 @@ class Joint(Transport):
 
     def sample(self, count: int, rng: np.random.Generator) -> Sample:
         hyper = self.conditions(count, rng)
-        points, logq = self._draw(hyper, np.arange(self.size), rng)
-        return Sample(points, logq + self.condition_logq(hyper) - self.model.chart.log_jacobian(hyper))
+        logq = self.condition_logq(hyper) - self.model.chart.log_jacobian(hyper)
+        return Sample(self._draw(hyper, np.arange(self.size), rng, logq), logq)
 
     def sample_coordinates(self, count: int, rng: np.random.Generator, wanted: Array) -> Array:
-        return self._draw(self.conditions(count, rng), wanted, rng)[0]
+        return self._draw(self.conditions(count, rng), wanted, rng)
 
-    def _draw(self, hyper: Array, wanted: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+    def _draw(self, hyper: Array, wanted: Array, rng: np.random.Generator, logq: Array | None = None) -> Array:
         model, points = self.model, np.empty((len(hyper), len(wanted)))
         is_latent = np.isin(wanted, model.latent_index)
         own = np.searchsorted(model.latent_index, wanted[is_latent])
-        logq = self.latent.fill(points, np.flatnonzero(is_latent), own, hyper, rng)
+        self.latent.fill(points, np.flatnonzero(is_latent), own, hyper, rng, logq)
         points[:, ~is_latent] = model.chart.to_model(hyper)[:, np.searchsorted(model.hyper_index, wanted[~is_latent])]
-        return points, logq
+        return points
 
 
 class _AtNodes(Joint):

@@ -17,7 +17,7 @@ from pymc_laplace.linalg.dense import DenseFactor
 from pymc_laplace.methods.nested.marginal import HyperNode
 from pymc_laplace.methods.nested.skew import Skew, bend_for
 from pymc_laplace.methods.nested.surrogate import Surrogate
-from pymc_laplace.support import progress, threads
+from pymc_laplace.support import elementary, progress, threads
 from pymc_laplace.support.arrays import Array, blocks
 
 _CACHE_ELEMENTS, _FEWEST_ROWS = 2**16, 32
@@ -146,11 +146,12 @@ class Latent(ABC):
         correlations = _Correlations([self._factor(index) for index in used], rows, anchor_sd)
         return Conditioned(_marginals(self._tables, weights, anchor_sd), correlations)
 
-    def fill(self, points: Array, columns: Array, own: Array, hyper: Array, rng: np.random.Generator) -> Array:
-        """Write draws of the latent coordinates `own` into `columns`. Returns their log density given `hyper`."""
-        logq = np.zeros(len(points))
+    def fill(
+        self, points: Array, columns: Array, own: Array, hyper: Array, rng: np.random.Generator, logq: Array | None
+    ) -> None:
+        """Write draws of the latent coordinates `own` into `columns`, and add their log density to any `logq`."""
         if not len(own):
-            return logq
+            return
         weights, nearest = self._place(hyper)
         runs = _runs(columns)
         tables = [table[:, own] for table in self._tables]
@@ -160,7 +161,8 @@ class Latent(ABC):
             values, slopes = _marginals(tables, weights[rows], sampler.sd).at(sampler.root(noise) / sampler.sd)
             for source, destination in runs:
                 points[rows, destination] = values[:, source]
-            logq[rows] = log_normal(noise) - sampler.log_volume - np.log(slopes).sum(axis=1)
+            if logq is not None:
+                logq[rows] += log_normal(noise) - sampler.log_volume - elementary.log(slopes).sum(axis=1)
 
         with threads.mapper(len(points) * len(own) > _WORTH_THREADS) as each:
             for index in np.unique(nearest):
@@ -170,7 +172,6 @@ class Latent(ABC):
                 parts = [members[block] for block in blocks(len(members), length)]
                 for _ in each(partial(write, sampler), parts, rng.integers(2**63, size=len(parts))):
                     progress.advance(index + 1, len(self._anchors))
-        return logq
 
 
 class Listed(Latent):

@@ -43,15 +43,23 @@ class _Stop(NamedTuple):
     fall: float
 
 
-def outline(add: Callable[[Array], float], peak: Peak) -> list[Component] | None:
-    """`add` evaluates and keeps a node. Returns a proposal's components for the long ridges; None if one never ends."""
-    size, arms = len(peak.centre), list[Component]()
+class Outline(NamedTuple):
+    """A proposal's components for the long ridges; and whether every walk fell as on a Gaussian, to its end."""
+
+    arms: list[Component]
+    is_gaussian: bool
+
+
+def outline(add: Callable[[Array], float], peak: Peak) -> Outline | None:
+    """`add` evaluates and keeps a node. None if a ridge never ends."""
+    size, arms, is_gaussian = len(peak.centre), list[Component](), True
     for axis, sign in itertools.product(range(size), (1, -1)):
         if (stops := _Walk(add, peak, axis, sign).run()) is None:
             return None
         arms += [_component(peak, *pair) for pair in itertools.pairwise(stops) if pair[0].fall < DEEP - 1]
+        is_gaussian &= not stops
     total = sum(arm.weight for arm in arms)
-    return [Component(_ARM_SHARE * arm.weight / total, arm.mean, arm.root, arm.degrees) for arm in arms]
+    return Outline([Component(_ARM_SHARE * x.weight / total, x.mean, x.root, x.degrees) for x in arms], is_gaussian)
 
 
 def covering(proposal: Mixture, nodes: list[HyperNode], peak: Peak) -> Mixture:

@@ -10,6 +10,7 @@ from functools import cache
 
 import numpy as np
 
+from pymc_laplace.support import elementary
 from pymc_laplace.support.arrays import Array
 
 ORDERS = {1: 7, 2: 5, 3: 4}
@@ -79,7 +80,7 @@ def tilt(term: Callable[[Array], Array], stand_in: StandIn, mean: Array, covaria
     ratios += exact
     peak = np.fmax.reduce(ratios, axis=0)
     ratios -= peak
-    np.exp(np.fmax(ratios, _LEAST_LOG_RATIO, out=ratios), out=ratios)
+    ratios = elementary.exp(np.fmax(ratios, _LEAST_LOG_RATIO, out=ratios))
     moments = (powers * weights) @ ratios
     ratios /= moments[0]
     shift = moments[1 : 1 + width] / moments[0]
