@@ -110,7 +110,12 @@ def antithetic(pairs: int, size: int, rng: np.random.Generator) -> Array:
     half = rng.standard_normal((pairs, size))
     if pairs >= 2 * size:
         half = half @ np.linalg.inv(np.linalg.cholesky(half.T @ half / pairs)).T
-    return np.stack([half, -half], axis=1).reshape(2 * pairs, size)
+    return in_pairs(half)
+
+
+def in_pairs(rows: Array) -> Array:
+    """Each row, and then its negative."""
+    return np.stack([rows, -rows], axis=1).reshape(2 * len(rows), rows.shape[1])
 
 
 class Moves(NamedTuple):

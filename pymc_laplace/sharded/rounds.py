@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -17,7 +17,7 @@ import pytensor.tensor as pt
 import xarray as xr
 
 from pymc_laplace.adapters.rebinding import set_values
-from pymc_laplace.contracts.fit import Check, Estimate
+from pymc_laplace.checks.stein import in_pairs
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.copying import private_copy
 from pymc_laplace.density.graphs import ModelGraphs
@@ -30,7 +30,7 @@ from pymc_laplace.sharded.quadratic import Quadratic
 from pymc_laplace.sharded.result import COEFFICIENTS, finished, flat_draws
 from pymc_laplace.sharded.shards import Shards
 from pymc_laplace.sharded.summary import Evaluate, Selection, Summarise, Summary, Sums, random_rows
-from pymc_laplace.sharded.verdict import judged
+from pymc_laplace.sharded.verdict import EXACT, UNSETTLED, Verdict, judged
 from pymc_laplace.support import progress
 from pymc_laplace.support.arrays import Array
 
@@ -40,13 +40,32 @@ SAMPLED_ROWS, _SAMPLED_BLOCKS = 50_000, 8
 """From such a start, one Newton step ends within about an sd of the mode of 50 million rows."""
 FEWEST_KEPT, _KEPT_PER_COEFFICIENT, _MOST_KEPT_NUMBERS = 2_000, 20, 2**25
 """The rows that a pass brings back. They are multiplied after a failed check, up to 256 MB."""
-_GROWTH, MOST_PASSES = 4, 9
+_GROWTH, MOST_PASSES = 4, 8
 MOST_COEFFICIENTS = 3_000
 """Their Hessian is held densely."""
-_FEWEST_PROBES, _MOST_PROBES, _FEW_COEFFICIENTS = 16, 128, 100
-"""The draws at which a pass takes gradients. With more coefficients, their noise calls for twice as many."""
+_FEW_COEFFICIENTS = 100
+_FEWEST_PAIRS, _MOST_PAIRS, _PAIRS_TIMES_ROWS = 8, 128, 5e7
+"""The mirrored draws at which a pass takes gradients. With many coefficients, as many as this budget allows."""
 _DIRECTIONS, _FEWEST_DRAWS = 3, 4_000
 """Along three, a rough row rarely looks smooth. So many draws give the covariances that the verdict needs."""
+
+
+class _Effort(NamedTuple):
+    """The rows that a pass brings back, their limit, and the pairs of draws at which it takes gradients."""
+
+    kept: int
+    most: int
+    pairs: int
+
+    def raised(self, is_noisy: bool) -> _Effort:
+        return _Effort(min(self.most, _GROWTH * self.kept), self.most, min(_MOST_PAIRS, self.pairs * (1 + is_noisy)))
+
+
+class _Settled(NamedTuple):
+    result: xr.DataTree
+    summary: Summary
+    quadratic: Quadratic
+    verdict: Verdict
 
 
 class ShardedFit:
@@ -56,7 +75,7 @@ class ShardedFit:
         self._model, self._fit, self._shards = model, fit, Shards(given)
         self._like = {name: model[name].get_value(borrow=True)[:TESTED_ROWS] for name in given}
         progress.stage("Sampling the rows")
-        self._sample = self._sampled()
+        self._sample = self._sampled(_SAMPLED_BLOCKS)
         tested, graphs = np.argsort(self._sample.priorities)[:TESTED_ROWS], ModelGraphs(model)
         self.by_row = require_sum_over_rows(graphs, {name: rows[tested] for name, rows in self._sample.rows.items()})
         """The Deterministics that depend on the rows."""
@@ -67,12 +86,15 @@ class ShardedFit:
                 f"The rows of {quoted(list(given))} meet {self._size:,} coefficients and group effects. Sharded rows "
                 f"must meet between 1 and {MOST_COEFFICIENTS:,}. Pass the data in memory."
             )
+        if self._size > _FEW_COEFFICIENTS and self._shards.count > _SAMPLED_BLOCKS:  # rows may be sorted by group
+            self._sample = self._sampled(self._shards.count)
 
-    def _sampled(self) -> Selection:
-        """From a few evenly spaced blocks, unless those hold too few rows."""
+    def _sampled(self, blocks: int) -> Selection:
+        """From so many evenly spaced blocks, unless those hold too few rows."""
         task, count = partial(random_rows, self._like, SAMPLED_ROWS), self._shards.count
-        sample = self._shards.summed(task, np.unique(np.linspace(0, count - 1, _SAMPLED_BLOCKS, dtype=int)).tolist())
-        sample = self._shards.summed(task) if sample.total < TESTED_ROWS else sample
+        sample = self._shards.summed(task, np.unique(np.linspace(0, count - 1, blocks).round().astype(int)).tolist())
+        if sample.total < TESTED_ROWS and blocks < count:
+            return self._sampled(count)
         if not sample.total:
             raise ValueError(f"`data` for {quoted(list(self._like))} has no rows.")
         return sample
@@ -84,7 +106,7 @@ class ShardedFit:
         result = self._fitted(self._sample.rows, None, replace(inner, method="auto", fallback="nuts", store_lp=False))
         _require_one_mode(result)
         inner = replace(inner, store_lp=bool(options.store_lp))
-        result, summary, quadratic, check, correction = self._settled(result, inner, rng)
+        result, summary, quadratic, (check, correction) = self._settled(result, inner, rng)
         if not check.passed:
             names = quoted(list(self._terms.terms))
             message = f"A quadratic does not stand in for the sharded rows of {names}: {check.failure}."
@@ -102,29 +124,31 @@ class ShardedFit:
         if options.log_likelihood:
             raise LaplaceError("`log_likelihood` has a value for each draw and row, so it needs the data in memory.")
 
-    def _settled(
-        self, result: xr.DataTree, options: Options, rng: np.random.Generator
-    ) -> tuple[xr.DataTree, Summary, Quadratic, Check, Estimate]:
-        most = _MOST_KEPT_NUMBERS // sum(rows[:1].size for rows in self._sample.rows.values())
-        kept = min(most, max(FEWEST_KEPT, _KEPT_PER_COEFFICIENT * self._size))
-        probes, after = _FEWEST_PROBES * (1 + (self._size > _FEW_COEFFICIENTS)), flat_draws(result)
+    def _settled(self, result: xr.DataTree, options: Options, rng: np.random.Generator) -> _Settled:
+        effort, after, selection = self._first_effort(), flat_draws(result), self._sample
         for number in range(MOST_PASSES):
             progress.stage(f"Pass {number + 1} over the rows")
-            before, chosen = after, rng.choice(len(after), probes + _DIRECTIONS, replace=False)
-            drawn, mean = before[chosen, : self._size], before[:, : self._size].mean(axis=0)
-            points = drawn[:probes] if number else mean[None]  # the sample's draws are too far apart to tell anything
-            summary = self._shards.summed(Summarise(self._terms, points, drawn[probes:] - mean, kept))
-            rows = summary.selection.rows
-            quadratic = Quadratic.of(points, summary.sums, Sums.of(Block(self._terms, rows, points[:1]), points))
-            is_whole = summary.selection.total <= kept
-            after = flat_draws(result := self._fitted(rows, None if is_whole else quadratic, options))
-            verdict = judged(quadratic, before, after, chosen[:probes]) if number else None
-            check, correction = verdict or (Check(failure="the passes did not settle"), Estimate(0.0, np.inf))
-            if is_whole or check.passed:
-                return result, summary, quadratic, *((Check(), Estimate(0.0, 0.0)) if is_whole else (check, correction))
-            if verdict or number > 1:
-                kept, probes = min(most, _GROWTH * kept), min(_MOST_PROBES, 2 * probes if verdict else probes)
-        return result, summary, quadratic, check, correction
+            before, chosen = after, rng.choice(len(after), _DIRECTIONS + effort.pairs, replace=False)
+            mean = before[:, : self._size].mean(axis=0)
+            directions, offsets = np.split(before[chosen, : self._size] - mean, [_DIRECTIONS])
+            points = mean + in_pairs(offsets) if number else mean[None]  # the sample's draws are too far apart
+            task = Summarise(self._terms, points, directions, effort.kept * (number != 1))
+            summary = self._shards.summed(task)
+            selection = summary.selection if number != 1 else selection  # the first choice of rows usually serves
+            kept = Sums.of(Block(self._terms, selection.rows, points[:1]), points)
+            quadratic, is_whole = Quadratic.of(points, summary.sums, kept), selection.total <= selection.most
+            after = flat_draws(result := self._fitted(selection.rows, None if is_whole else quadratic, options))
+            verdict = EXACT if is_whole else judged(quadratic, before, after, chosen[_DIRECTIONS:]) if number else None
+            if verdict and verdict.check.passed:
+                break
+            effort = effort.raised(is_noisy=bool(verdict)) if verdict or number > 1 else effort
+        return _Settled(result, replace(summary, selection=selection), quadratic, verdict or UNSETTLED)
+
+    def _first_effort(self) -> _Effort:
+        most = _MOST_KEPT_NUMBERS // sum(rows[:1].size for rows in self._sample.rows.values())
+        kept = min(most, max(FEWEST_KEPT, _KEPT_PER_COEFFICIENT * self._size))
+        pairs = int(np.clip(_PAIRS_TIMES_ROWS / self._sample.total, 2 * _FEWEST_PAIRS, _MOST_PAIRS))
+        return _Effort(kept, most, pairs if self._size > _FEW_COEFFICIENTS else _FEWEST_PAIRS)
 
     def _fitted(self, rows: Rows, quadratic: Quadratic | None, options: Options) -> xr.DataTree:
         model, coefficients = private_copy((self._model, self._coefficients))

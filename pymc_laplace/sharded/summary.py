@@ -129,7 +129,8 @@ class Summarise(_Task):
         self._directions, self._most = directions, most
 
     def on(self, block: Block, rows: Rows) -> Summary:
-        selection = Selection.of(rows, self._roughness(block), self._most, block.length)
+        roughness = self._roughness(block) if self._most else np.zeros(block.length)
+        selection = Selection.of(rows, roughness, self._most, block.length)
         digests = {name: RunningDigest.of(values) for name, values in block.outcomes().items()}
         return Summary(Sums.of(block, self.points), selection, digests)
 
@@ -137,9 +138,9 @@ class Summarise(_Task):
         by_row, roughness = (block.length,), np.zeros(block.length)
         parts = ([x] if x.shape[-1:] == by_row else pieces(x, block.space.nodes) for x in block.terms.values())
         function = Function(block.space, [node for own in parts for node in own if node.shape[-1:] == by_row])
-        for direction in self._directions:
-            for values in function(self.points.mean(axis=0) + np.outer(_STEPS, direction)):
-                roughness += np.abs(np.tensordot(_THIRD_DIFFERENCE, values, 1)).reshape(block.length, -1).sum(axis=1)
+        for values in function(self.points.mean(axis=0) + np.kron(self._directions, _STEPS[:, None])):
+            differences = _THIRD_DIFFERENCE @ values.reshape(len(self._directions), len(_STEPS), -1)
+            roughness += np.abs(differences).sum(axis=0).reshape(block.length, -1).sum(axis=1)
         return np.nan_to_num(roughness, nan=np.inf)
 
 

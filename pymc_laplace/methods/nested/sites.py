@@ -11,12 +11,14 @@ from functools import cache
 import numpy as np
 
 from pymc_laplace.support import elementary
-from pymc_laplace.support.arrays import Array
+from pymc_laplace.support.arrays import Array, blocks
 
 ORDERS = {1: 7, 2: 5, 3: 4}
 """Nodes along each of so many dimensions, unless a row asks for more: at most 64 in all."""
 _ORDERS_BY_ROUGHNESS = ((1e-4, 5), (1e-3, 7), (8e-3, 11), (np.inf, 21))
 """A row's variance of its ratio, and an order that suffices below it. The check measures what that leaves."""
+_CACHE_ELEMENTS = 2**15
+"""Rows are taken in blocks that stay in cache."""
 _LEAST_LOG_RATIO = -700
 """Its exponential is still a normal float."""
 _SHRINKAGE = 1e-3
@@ -75,14 +77,17 @@ def tilt(term: Callable[[Array], Array], stand_in: StandIn, mean: Array, covaria
     precision = _product(_transposed(root), _product(stand_in.precision, root))
     squares = (nodes[:, None] * nodes).reshape(width**2, -1)
     powers = np.vstack([np.ones(len(weights)), nodes, squares])
-    exact = term(np.array([powers[: 1 + width].T @ np.vstack([m, r]) for m, r in zip(mean, root, strict=True)]))
-    ratios = powers[1:].T @ np.vstack([-slope, precision.reshape(width**2, -1) / 2])
-    ratios += exact
-    peak = np.fmax.reduce(ratios, axis=0)
-    ratios -= peak
-    ratios = elementary.exp(np.fmax(ratios, _LEAST_LOG_RATIO, out=ratios))
-    moments = (powers * weights) @ ratios
-    ratios /= moments[0]
+    exact = term(powers[: 1 + width].T @ np.concatenate([mean[:, None], root], axis=1))
+    coefficients = np.vstack([-slope, precision.reshape(width**2, -1) / 2])
+    ratios, moments, peak = (np.empty((*lines, len(mean.T))) for lines in ([len(weights)], [len(powers)], []))
+    for rows in blocks(len(peak), _CACHE_ELEMENTS // len(weights)):
+        logs = powers[1:].T @ coefficients[:, rows]
+        logs += exact[:, rows]
+        peak[rows] = np.fmax.reduce(logs, axis=0)
+        logs -= peak[rows]
+        own = elementary.exp(np.fmax(logs, _LEAST_LOG_RATIO, out=logs))
+        moments[:, rows] = (powers * weights) @ own
+        np.divide(own, moments[0, rows], out=ratios[:, rows])
     shift = moments[1 : 1 + width] / moments[0]
     spread = (moments[1 + width :] / moments[0]).reshape(width, width, -1) - shift[:, None] * shift
     identity = np.eye(width)[:, :, None]
