@@ -14,6 +14,8 @@ OURS, BRIEF = "ours", "brief"
 ENGINES = {
     OURS: ("pymc_laplace", "fit_laplace", {"draws": 1_000, "chains": 4}),
     "gaussian": ("pymc_laplace", "fit_laplace", {"draws": 1_000, "chains": 4, "method": "gaussian"}),
+    "with lp": ("pymc_laplace", "fit_laplace", {"store_lp": True}),
+    **{f"{x}, with lp": ("pymc_laplace", "fit_laplace", {"store_lp": True, "backend": x}) for x in ("numba", "jax")},
     "pymc-extras": ("pymc_extras", "fit_laplace", {"draws": 4_000}),
     "nutpie": ("pymc", "sample", {"draws": 1_000, "chains": 4, "nuts_sampler": "nutpie"}),
     "marginalize": (__name__, "marginalized", {"draws": 1_000, "chains": 4, "nuts_sampler": "nutpie"}),

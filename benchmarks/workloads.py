@@ -277,6 +277,7 @@ WORKLOADS: dict[str, Callable[[], pm.Model]] = {
     **{name: partial(crossed, levels) for name, levels in CROSSED_LEVELS.items()},
     "walk_by_cumsum": partial(random_walk, 10_000, by_cumsum=True),
     "walk": partial(random_walk, 10_000, by_cumsum=False),
+    "rational_curve": partial(rational_curve, 100_000),
     "icar_100x100": partial(icar_grid, 100),
     "sparse_horseshoe": sparse_horseshoe,
     **DISCRETE,

@@ -13,11 +13,12 @@ from functools import cache, partial
 from benchmarks import markdown
 from benchmarks.engines import BRIEF, OURS, add_peer_python, python_for
 from benchmarks.patterns import matching, union
+from benchmarks.speed.array_peers import ARRAY_PEERS
 from benchmarks.speed.r_peers import R_ENGINES, r_command
-from benchmarks.speed.rows import IMPORT, ROWS, Row
+from benchmarks.speed.rows import IMPORT, TABLES, Row
 from benchmarks.timing import UNTIMED_LIMIT, Measurement, add_timing_options, measure, measure_warm
 
-WORKLOAD_NAMES = list(dict.fromkeys(row.workload for row in ROWS))
+WORKLOAD_NAMES = list(dict.fromkeys(row.workload for rows in TABLES.values() for row in rows))
 OUR_TITLES = ["Workload", "Call", "Method", "Seconds, cold / warm", "MB"]
 PEER_TITLES = ["Peer", "Its seconds", "Its MB", "Speed-up", "Target"]
 
@@ -27,6 +28,7 @@ type Measurer = Callable[[str, str], Measurement]
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", type=matching(WORKLOAD_NAMES), help="workloads, or patterns like '*_tall'")
+    parser.add_argument("--table", choices=TABLES, default="general")
     parser.add_argument("--ours-only", action="store_true")
     parser.add_argument("--cache", help="time only warm calls, after a brief one has filled this PyTensor cache")
     parser.add_argument("--rscript", default="Rscript", help="an Rscript that has lme4 and glmmTMB")
@@ -36,6 +38,8 @@ def parse_options() -> argparse.Namespace:
 
 
 def measure_engine(options: argparse.Namespace, workload: str, engine: str) -> Measurement:
+    if " on " in engine:  # an engine on another workload
+        return measure_engine(options, *engine.split(" on ")[::-1])
     if engine in R_ENGINES:
         with r_command(options.rscript, workload, engine) as command:
             found = measure(command, options.limit, max(options.repeats - 1, 0))
@@ -44,7 +48,8 @@ def measure_engine(options: argparse.Namespace, workload: str, engine: str) -> M
     command = [python_for(engine, options.peer_python), "-m", f"benchmarks.speed.{worker[0]}", *worker[1:]]
     if not options.cache or workload == IMPORT:
         return measure(command, options.limit, options.repeats)
-    measure_warm([*command, BRIEF], UNTIMED_LIMIT, 1, options.cache)
+    if engine != OURS and engine not in ARRAY_PEERS:
+        measure_warm([*command, BRIEF], UNTIMED_LIMIT, 1, options.cache)
     return measure_warm(command, options.limit, options.repeats, options.cache)
 
 
@@ -69,7 +74,7 @@ def peer_cells(row: Row, measured: Measurer) -> list[str]:
 
 def main() -> None:
     options = parse_options()
-    rows = [row for row in ROWS if row.workload in (union(options.rows) or WORKLOAD_NAMES)]
+    rows = [row for row in TABLES[options.table] if row.workload in (union(options.rows) or WORKLOAD_NAMES)]
     if options.ours_only:
         rows = list({(row.workload, row.ours): row for row in rows}.values())
     measured = cache(partial(measure_and_warn, options))  # rows that share a measurement take it once

@@ -1,10 +1,10 @@
-"""The rows of the speed table, with their targets."""
+"""The rows of the speed tables, with their targets."""
 
 from typing import NamedTuple
 
 from benchmarks.discrete_workloads import DISCRETE
 from benchmarks.engines import OURS
-from benchmarks.workloads import REGRESSIONS
+from benchmarks.workloads import MIDDLE_SHAPES, REGRESSIONS
 
 IMPORT = "import"
 
@@ -16,7 +16,7 @@ class Row(NamedTuple):
     target: str
 
 
-ROWS = [
+GENERAL = [
     Row(IMPORT, "pymc_laplace", "pymc", "at most 0.3 s more"),
     Row("pima", "gaussian", "pymc-extras", "20× cold, 5× warm"),
     Row("pima", OURS, "pymc-extras", "20× cold, 5× warm"),
@@ -25,16 +25,32 @@ ROWS = [
     Row("logistic_10000x1000", "gaussian", "NumPy", "0.5×"),
     Row("logistic_2000x200", OURS, "nutpie", "20×"),
     *(Row(f"{family}_small", "gaussian", "pymc-extras", "5× warm") for family in REGRESSIONS),
-    *(Row(f"{family}_tall", call, "pymc-extras", "10×") for family in REGRESSIONS for call in ("gaussian", OURS)),
+    *(Row(f"{family}_tall", "gaussian", "pymc-extras", "10×") for family in REGRESSIONS),
     Row("sparse_horseshoe", OURS, "pm.sample", "0.8×"),
     Row("cbpp", OURS, "nutpie", "5×"),
     Row("verbagg", OURS, "nutpie", "20×"),
     Row("verbagg", OURS, "glmmTMB", "1×"),
     Row("insteval", OURS, "nutpie", "none"),
     Row("insteval", OURS, "glmmTMB", "2×, under 1.5 GB"),
-    Row("insteval", OURS, "lmer", "near 1×"),
     Row("grouped_binary_100k", OURS, "glmmTMB", "2×"),
-    Row("grouped_binary_1m", OURS, "glmmTMB", "2×, at most 10 times the time and memory of a tenth"),
-    Row("icar_100x100", OURS, "nutpie", "20×"),
+    Row("grouped_binary_1m", OURS, "glmmTMB", "2×"),
     *(Row(name, OURS, *peer) for name in DISCRETE for peer in (("pm.sample", "10× warm"), ("marginalize", "5× warm"))),
 ]
+SIZES = [
+    *(
+        Row(f"{family}_{rows}", OURS, "pymc-extras", "10×")
+        for family in ("logistic", *REGRESSIONS)
+        for rows, _ in MIDDLE_SHAPES
+    ),
+    *(Row(f"{family}_tall", OURS, "pymc-extras", "15×") for family in REGRESSIONS),
+    Row("logistic_200000x100", OURS, "glum", "2×"),
+    Row("crossed_500", OURS, "GPBoost", "0.33×"),
+    Row("crossed_5000_summary", OURS, "GPBoost", "0.33×"),
+    Row("crossed_5000", OURS, "GPBoost", "0.067×"),
+    Row("insteval", OURS, "lmer", "1×"),
+    Row("icar_100x100", OURS, "nutpie", "20×"),
+    Row("walk_by_cumsum", OURS, "ours on walk", "1×"),
+    Row("grouped_binary_1m", OURS, "ours on grouped_binary_100k", "0.091×"),
+    *(Row("rational_curve", f"{backend}, with lp", "with lp", "above 1×") for backend in ("numba", "jax")),
+]
+TABLES = {"general": GENERAL, "sizes": SIZES}

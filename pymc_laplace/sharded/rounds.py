@@ -46,8 +46,8 @@ MOST_COEFFICIENTS = 3_000
 _FEW_COEFFICIENTS = 100
 _FEWEST_PAIRS, _MOST_PAIRS, _PAIRS_TIMES_ROWS = 8, 128, 5e7
 """The mirrored draws at which a pass takes gradients. With many coefficients, as many as this budget allows."""
-_DIRECTIONS, _FEWEST_DRAWS = 3, 4_000
-"""Along three, a rough row rarely looks smooth. So many draws give the covariances that the verdict needs."""
+_FEWEST_DRAWS = 4_000
+"""So many draws give the covariances that the verdict needs."""
 
 
 class _Effort(NamedTuple):
@@ -56,6 +56,11 @@ class _Effort(NamedTuple):
     kept: int
     most: int
     pairs: int
+
+    @property
+    def directions(self) -> int:
+        """Along three, a rough row rarely looks smooth. More rank the rows better."""
+        return max(3, self.pairs // 8)
 
     def raised(self, is_noisy: bool) -> _Effort:
         return _Effort(min(self.most, _GROWTH * self.kept), self.most, min(_MOST_PAIRS, self.pairs * (1 + is_noisy)))
@@ -128,9 +133,9 @@ class ShardedFit:
         effort, after, selection = self._first_effort(), flat_draws(result), self._sample
         for number in range(MOST_PASSES):
             progress.stage(f"Pass {number + 1} over the rows")
-            before, chosen = after, rng.choice(len(after), _DIRECTIONS + effort.pairs, replace=False)
+            before, chosen = after, rng.choice(len(after), effort.directions + effort.pairs, replace=False)
             mean = before[:, : self._size].mean(axis=0)
-            directions, offsets = np.split(before[chosen, : self._size] - mean, [_DIRECTIONS])
+            directions, offsets = np.split(before[chosen, : self._size] - mean, [effort.directions])
             points = mean + in_pairs(offsets) if number else mean[None]  # the sample's draws are too far apart
             task = Summarise(self._terms, points, directions, effort.kept * (number != 1))
             summary = self._shards.summed(task)
@@ -138,7 +143,9 @@ class ShardedFit:
             kept = Sums.of(Block(self._terms, selection.rows, points[:1]), points)
             quadratic, is_whole = Quadratic.of(points, summary.sums, kept), selection.total <= selection.most
             after = flat_draws(result := self._fitted(selection.rows, None if is_whole else quadratic, options))
-            verdict = EXACT if is_whole else judged(quadratic, before, after, chosen[_DIRECTIONS:]) if number else None
+            verdict = (
+                EXACT if is_whole else judged(quadratic, before, after, chosen[effort.directions :]) if number else None
+            )
             if verdict and verdict.check.passed:
                 break
             effort = effort.raised(is_noisy=bool(verdict)) if verdict or number > 1 else effort

@@ -3,6 +3,7 @@
 import operator
 from dataclasses import dataclass, field
 from functools import reduce
+from itertools import batched
 from typing import Any
 
 import cloudpickle
@@ -19,8 +20,8 @@ from pymc_laplace.support.arrays import Array, blocks
 from pymc_laplace.support.memory import keep_freed_memory
 from pymc_laplace.tape import pieces
 
-_MOST_ROWS = 2**19
-"""Longer blocks are cut, so that a worker's temporary arrays stay small."""
+_MOST_ROWS, _AT_ONCE = 2**19, 3
+"""Longer blocks are cut, and so many directions taken together, so that a worker's temporary arrays stay small."""
 _STEPS, _THIRD_DIFFERENCE = np.array([-1.5, -0.5, 0.5, 1.5]), np.array([-1.0, 3.0, -3.0, 1.0])
 
 
@@ -138,9 +139,10 @@ class Summarise(_Task):
         by_row, roughness = (block.length,), np.zeros(block.length)
         parts = ([x] if x.shape[-1:] == by_row else pieces(x, block.space.nodes) for x in block.terms.values())
         function = Function(block.space, [node for own in parts for node in own if node.shape[-1:] == by_row])
-        for values in function(self.points.mean(axis=0) + np.kron(self._directions, _STEPS[:, None])):
-            differences = _THIRD_DIFFERENCE @ values.reshape(len(self._directions), len(_STEPS), -1)
-            roughness += np.abs(differences).sum(axis=0).reshape(block.length, -1).sum(axis=1)
+        for some in batched(self._directions, _AT_ONCE, strict=False):
+            for values in function(self.points.mean(axis=0) + np.kron(some, _STEPS[:, None])):
+                differences = _THIRD_DIFFERENCE @ values.reshape(len(some), len(_STEPS), -1)
+                roughness += np.abs(differences).sum(axis=0).reshape(block.length, -1).sum(axis=1)
         return np.nan_to_num(roughness, nan=np.inf)
 
 

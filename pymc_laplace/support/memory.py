@@ -1,7 +1,9 @@
 """Refusing work that cannot fit in memory, before it starts."""
 
 import contextlib
+import os
 import sys
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -18,6 +20,11 @@ _SIGNS_OF_SHORTAGE = (
     "can't start new thread",
 )
 """What the system says, with no MemoryError, when a cap leaves no room for a mapping, a library or a thread."""
+
+
+_SMALL_BLOCK, _KEPT_HEAP = 100_000, 120_000_000
+"""In bytes: a block that glibc takes from its heap, and what a pass over Dask's blocks needs of that."""
+_heap = threading.local()
 
 
 class TooLargeError(LaplaceError):
@@ -67,6 +74,9 @@ def keep_freed_memory() -> None:
     """Once glibc has freed a block this large it reuses smaller ones, which halves the time of array arithmetic."""
     with contextlib.suppress(MemoryError):
         np.empty(2**25 - 2**16, np.uint8)
+        if "MALLOC_TRIM_THRESHOLD_" in os.environ and not hasattr(_heap, "top"):
+            # Dask's workers turn that off. A free stretch of the heap below a block in use is still reused.
+            _heap.top = [np.empty(_SMALL_BLOCK, np.uint8) for _ in range(_KEPT_HEAP // _SMALL_BLOCK)][-1]
 
 
 @contextlib.contextmanager
