@@ -16,6 +16,10 @@ _ENTRY_COST, _PRODUCTS_PER_UNIT = 10, 80
 """Rough allowances for the passes over a matrix, and for LAPACK's n³ / 6 products."""
 
 
+_EIGH_COST = 10
+"""In Cholesky factorisations."""
+
+
 class DenseFactor(Factor):
     """F = L⁻ᵀ, where H = L Lᵀ.
 
@@ -84,6 +88,11 @@ def cholesky(matrix: Array) -> DenseFactor | None:
     except np.linalg.LinAlgError:
         return None
     return DenseFactor(lower) if (lower.diagonal() ** 2 > SINGULAR * matrix.diagonal()).all() else None
+
+
+def spectrum(matrix: Array) -> tuple[Array, Array]:
+    """`np.linalg.eigh`, for a matrix that may be large."""
+    return interruptibly(_EIGH_COST * dense_work(len(matrix)), lambda: np.linalg.eigh(matrix))
 
 
 @dataclass(frozen=True)

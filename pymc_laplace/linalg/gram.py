@@ -14,8 +14,11 @@ from scipy import sparse
 
 from pymc_laplace.support.arrays import Array, Shape, blocks
 from pymc_laplace.support.memory import require_dense_block
+from pymc_laplace.support.waiting import interruptibly
 
 _CHUNK_ELEMENTS, _FEW_SLICES = 2**17, 32
+_PRODUCTS_PER_UNIT = 20
+"""The BLAS's multiplications in about a nanosecond."""
 
 
 class Gram:
@@ -87,7 +90,7 @@ class Gram:
         tables = entries.reshape(-1, *self._widths)
         tables = tables if with_left else tables.mT
         if not self.is_scatter:
-            return tables[0] @ values
+            return _product(tables[0], values)
         if tables.shape[2] == 1:
             return tables[:, :, 0].T.take(self._group, axis=1) * values
         return np.einsum("nab,bn->an", tables.take(self._group, axis=0), self._spread(values, self._shape))
@@ -104,13 +107,18 @@ def _group_positions(columns: list[Array]) -> tuple[Array, Array]:
     return labels, first
 
 
+def _product(left: Array, right: Array) -> Array:
+    return interruptibly(left.size * right.shape[-1] / _PRODUCTS_PER_UNIT, lambda: left @ right)
+
+
 def _chunks(array: Array) -> list[slice]:
     return list(blocks(array.shape[2], max(2_048, _CHUNK_ELEMENTS // (array.shape[0] * array.shape[1]))))
 
 
 def _contract(narrow: Array, wide: Array, weights: Array) -> Array:
     parts = (
-        np.multiply(narrow[..., part], weights[..., part], order="C") @ wide[..., part].mT for part in _chunks(narrow)
+        _product(np.multiply(narrow[..., part], weights[..., part], order="C"), wide[..., part].mT)
+        for part in _chunks(narrow)
     )
     return sum(parts, np.zeros(()))
 
@@ -120,5 +128,5 @@ def _signed_square(values: Array, weights: Array) -> Array:
     roots, product = np.sqrt(np.abs(weights)), np.zeros((len(values), values.shape[1], values.shape[1]))
     for part in _chunks(values):
         for position, scaled in enumerate(values[..., part] * roots[..., part]):
-            product[position] += scaled @ scaled.T
+            product[position] += _product(scaled, scaled.T)
     return product if weights.min() >= 0 else -product

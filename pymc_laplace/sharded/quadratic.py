@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 
-from pymc_laplace.linalg.dense import cholesky
+from pymc_laplace.linalg.dense import cholesky, spectrum
 from pymc_laplace.sharded.summary import Sums
 from pymc_laplace.support.arrays import Array
 
@@ -61,5 +61,5 @@ def _semidefinite(precision: Array) -> Array:
     unit = precision / scale / scale[:, None]
     if cholesky(unit + _RIDGE * np.eye(len(unit))):
         return precision
-    values, vectors = np.linalg.eigh(unit)
+    values, vectors = spectrum(unit)
     return (vectors * np.abs(values)) @ vectors.T * scale * scale[:, None]

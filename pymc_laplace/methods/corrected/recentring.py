@@ -13,7 +13,7 @@ from pymc_laplace.checks.promise import EVIDENCE_LIMIT, MEAN_LIMIT
 from pymc_laplace.checks.quantities import Scale
 from pymc_laplace.contracts.candidate import Quantities
 from pymc_laplace.contracts.target import Target
-from pymc_laplace.linalg.dense import DenseFactor, cholesky
+from pymc_laplace.linalg.dense import DenseFactor, cholesky, spectrum
 from pymc_laplace.methods.gaussian.laplace import Gaussian
 
 _MOST_STEPS = 8
@@ -117,6 +117,6 @@ def _step(target: Target, trial: Trial) -> Gaussian:
 def _rescaled(probe: stein.Probe, factor: DenseFactor) -> DenseFactor:
     """The mean Hessian, by regressing the gradients on the draws."""
     excess = probe.residuals.T @ probe.noise / len(probe.noise)
-    values, vectors = np.linalg.eigh(np.eye(factor.size) - (excess + excess.T) / 2)
+    values, vectors = spectrum(np.eye(factor.size) - (excess + excess.T) / 2)
     root = factor.lower @ vectors * np.sqrt(np.clip(values, *_RESCALING))
     return cholesky(root @ root.T) or factor

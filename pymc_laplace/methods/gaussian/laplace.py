@@ -9,7 +9,7 @@ import numpy as np
 from pymc_laplace.contracts.approximation import LOG_2PI, Image, Map, Transport
 from pymc_laplace.contracts.target import Smooth
 from pymc_laplace.linalg.base import Factor
-from pymc_laplace.linalg.dense import cholesky
+from pymc_laplace.linalg.dense import cholesky, spectrum
 from pymc_laplace.methods.gaussian.newton import Climb
 from pymc_laplace.methods.gaussian.walls import PINNING
 from pymc_laplace.support import differences
@@ -62,7 +62,7 @@ def rough_gaussian(target: Smooth, end: Climb) -> Gaussian | None:
     if np.isneginf(target.logp((end.point + end.direction)[None])[0]):  # the slope is normal to the wall
         normal = np.nan_to_num(target.logp_grad(end.point[None])[1][0] * scale)
         scaled += PINNING * np.outer(normal, normal)
-    directions = np.linalg.eigh(scaled)[1].T
+    directions = spectrum(scaled)[1].T
     width = differences.widths(target.logp, end.point, directions * scale)
     if not (width > _LEAST_RELATIVE_WIDTH).all():
         return None
