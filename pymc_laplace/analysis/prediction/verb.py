@@ -109,7 +109,7 @@ def predict(
     host, rng = host_of(model), generator(random_seed)
     if (request.is_pooled or draws or isinstance(host, BambiHost)) and method not in ("auto", "draws"):
         raise ValueError(f"`method={method!r}` only summarises the single rows of a PyMC model. Leave it out.")
-    fitted = Fitted(idata, host, needs_rows=not data)
+    fitted = Fitted(idata, host, needs_rows=isinstance(data, Mapping | None) and not data)
     if isinstance(host, BambiHost):
         if coords:
             raise ValueError("A Bambi model takes no `coords`. It finds new groups in `data`.")
