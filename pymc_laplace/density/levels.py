@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pymc_laplace.density.bound import BoundModel
+from pymc_laplace.density.density import Density
 from pymc_laplace.density.hessian import sum_of
 from pymc_laplace.density.space import Function, Space, Variable
 from pymc_laplace.support.arrays import BLOCK_ELEMENTS, Array, blocks
@@ -43,6 +44,20 @@ class InLevels(BoundModel):
 
     def _own(self, nodes: Sequence[Node]) -> list[Node]:
         return substituted(nodes, self._walk.known)
+
+    @property
+    def joint(self) -> BoundModel:
+        return self.whole.joint
+
+    @property
+    def likelihood(self) -> list[Any]:
+        return self.whole.likelihood
+
+    @cached_property
+    def density(self) -> Density:
+        density = super().density
+        density.has_mixture = self.whole.density.has_mixture
+        return density
 
     def outputs(self, names: Sequence[str]) -> list[Node]:
         return self._own(self.whole.outputs(names))

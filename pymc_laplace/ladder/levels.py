@@ -22,8 +22,9 @@ def in_levels(problem: Problem, solve: Callable[[Problem], Outcome]) -> Outcome 
     wanted = np.arange(model.space.size) if needs_all else request.wanted
     options, start = replace(problem.options, fallback="raise"), model.from_whole(problem.start[None])[0]
     posed = replace(request, wanted=wanted, keeps_failures=False)
+    density, outputs = model.density_on(options.compile_kwargs), Outputs(model, options.var_names)
     try:
-        fit, origin = solve(Problem(model, model.density, start, Outputs(model, options.var_names), options, posed, []))
+        fit, origin = solve(Problem(model, density, start, outputs, options, posed, []))
     except UnservedError as error:
         return Refusal(f"in the random walk's levels, {error.reason}")
     if needs_all:

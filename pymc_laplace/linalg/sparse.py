@@ -15,8 +15,8 @@ from pymc_laplace.linalg.schur import SchurAnalysis, independent_set
 from pymc_laplace.support.arrays import Array
 
 _ALWAYS_DENSE, _NEVER_DENSE = 300, 12_000
-_RECENT, _MOST_KEPT = 16, 6e7
-"""So many factors of up to this cost are kept, which take about 250 MB at most."""
+_RECENT, _MOST_KEPT, _ENTRY_COST = 8, 6e7, 60
+"""So many factors are kept, unless their cost, with that of their entries, shows that each may pass 50 MB."""
 _WIDE_CUT = 0.4
 """With a cut of this share of the complement, a sparse factor does so much of a dense one's work that it is slower."""
 _WORTH_ESTIMATES = 2
@@ -74,7 +74,7 @@ class SparsePrecision:
         if known := [factor for data, factor in self.pattern.recent if data is self.data]:
             return known[0]
         factor = self._factor_of(self.data)
-        if self.pattern.analysis.cost < _MOST_KEPT:
+        if self.pattern.analysis.cost + _ENTRY_COST * len(self.data) < _MOST_KEPT:
             self.pattern.recent.append((self.data, factor))
         return factor
 

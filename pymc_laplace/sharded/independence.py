@@ -35,13 +35,15 @@ def require_sum_over_rows(graphs: ModelGraphs, rows: Rows) -> list[str]:
     summed = [x for x in model.observed_RVs + model.potentials if reads(graphs.terms[x], data)]
     varying = {x.name for x in model.deterministics if reads(graphs.outputs([x.name])[0], data)}
     whole = _on(graphs, rows)
-    _require_fixed_shapes(whole, _on(graphs, _pieces(rows)[-1]))
-    set_values(model, rows)
     points = valid_start(whole, whole.start, rng) + _JITTERS * rng.standard_normal((len(_JITTERS), whole.space.size))
     names = [x.name for x in model.deterministics if x.name not in varying]
+
+    def totals(some: Rows) -> dict[Any, Array]:
+        _require_fixed_shapes(whole, bound := _on(graphs, some))
+        return _totals(bound, names, points)
+
     for version in _versions(rows):
-        together = _totals(_on(graphs, version), names, points)
-        apart = [_totals(_on(graphs, piece), names, points) for piece in _pieces(version)]
+        together, *apart = map(totals, [version, *_pieces(version)])
         for key, total in together.items():
             found = [np.sum([part[key] for part in apart], axis=0)] if key in summed else [part[key] for part in apart]
             if not all(_agree(total, other, is_tried=version is rows) for other in found):

@@ -119,6 +119,7 @@ class ShardedFit:
                 raise LaplaceError(f"{message} Pass the data in memory, or fewer rows.")
             warn(message)
         result = result.isel(draw=slice(options.draws), missing_dims="ignore")
+        result["laplace"]["ess"] = result["laplace"]["ess"] * options.draws / draws
         if options.store_lp:
             result["sample_stats"]["lp"] += self._missing_logp(result, summary.selection.rows, quadratic)
         return finished(result, summary, check, correction)
@@ -137,15 +138,16 @@ class ShardedFit:
             mean = before[:, : self._size].mean(axis=0)
             directions, offsets = np.split(before[chosen, : self._size] - mean, [effort.directions])
             points = mean + in_pairs(offsets) if number else mean[None]  # the sample's draws are too far apart
-            task = Summarise(self._terms, points, directions, effort.kept * (number != 1))
+            is_choosing = number != 1  # the first choice of rows usually serves
+            task = Summarise(self._terms, points, directions, effort.kept * is_choosing)
             summary = self._shards.summed(task)
-            selection = summary.selection if number != 1 else selection  # the first choice of rows usually serves
+            selection = summary.selection if is_choosing else selection
             kept = Sums.of(Block(self._terms, selection.rows, points[:1]), points)
-            quadratic, is_whole = Quadratic.of(points, summary.sums, kept), selection.total <= selection.most
-            after = flat_draws(result := self._fitted(selection.rows, None if is_whole else quadratic, options))
-            verdict = (
-                EXACT if is_whole else judged(quadratic, before, after, chosen[effort.directions :]) if number else None
-            )
+            quadratic = Quadratic.of(points, summary.sums, kept)
+            if selection.total <= selection.most:
+                return _Settled(self._fitted(selection.rows, None, options), summary, quadratic, EXACT)
+            after = flat_draws(result := self._fitted(selection.rows, quadratic, options))
+            verdict = judged(quadratic, before, after, chosen[effort.directions :]) if number else None
             if verdict and verdict.check.passed:
                 break
             effort = effort.raised(is_noisy=bool(verdict)) if verdict or number > 1 else effort

@@ -90,3 +90,16 @@ def test_the_fit_is_in_the_models_own_steps():
     np.testing.assert_allclose(draws_of(result, "level")[0], scale * z.cumsum())
     assert result["sample_stats"]["lp"][0, 0] == pytest.approx(pymc_logp(model)[0](np.append(np.log(scale), z)))
     assert_moments(draws_of(fit(model, var_names=["sd"], store_lp=False), "sd"), *grid.moments(sd))
+
+
+def test_a_walk_beside_summed_values():
+    """The noise is the same whatever the labels, so they keep their prior and the rest is as without them."""
+    with pm.Model() as model:
+        level, labels = WALKS["scaled steps"](pm.HalfNormal("sd")), pm.Bernoulli("label", 0.3, shape=5)
+        pm.Normal("y", level, NOISE, observed=Y)
+        pm.Normal("other", pm.Deterministic("shift", (2 * labels - 1) * level[0]), observed=np.zeros(5))
+    with model_of(WALKS["scaled steps"]) as plain:
+        pm.Normal("other", plain["level"][0], observed=np.zeros(5))
+    result, expected = fit(model), draws_of(fit(plain), "sd")
+    assert_moments(draws_of(result, "sd"), expected.mean(), expected.std())
+    assert draws_of(result, "label").mean() == pytest.approx(0.3, abs=0.02)

@@ -207,6 +207,9 @@ COUPLED = {
     ),
     "in a prior": lambda x, y, b: pm.Normal("z", b * x, pm.HalfNormal("y", y.std() + 1), observed=y),
     "for each row": lambda x, y, b: pm.Normal("z", pm.Normal("y", b, shape=x.shape), observed=y),
+    "groups from the rows": lambda x, y, b: pm.Normal(
+        "z", b + pm.Normal("y", shape=(group := abs(5 * x).astype(int)).max() + 1)[group], observed=y
+    ),
     "discrete": lambda x, y, b: pm.Normal("z", b * x * pm.Bernoulli("y", 0.5), observed=y),
 }
 
@@ -271,3 +274,16 @@ def test_a_worker_that_dies_changes_nothing(monkeypatch):
         result = fit(model, data=chunked(data, 1_000))
         assert not before <= set(client.nthreads())
     xr.testing.assert_allclose(result["posterior"].to_dataset(), expected["posterior"].to_dataset(), rtol=1e-5)
+
+
+def test_a_model_with_named_dims():
+    import pymc.dims as pmd
+
+    _, data = regression("normal")
+    with pm.Model(coords={"row": range(BUILT_ON), "column": list("abc")}) as model:
+        x = pmd.Data("x", data["x"][:BUILT_ON], dims=("row", "column"))
+        mean = (x * pmd.Normal("beta", dims="column")).sum("column")
+        pmd.Normal(
+            "y", mean, pmd.HalfNormal("sigma", 3), observed=pmd.Data("seen", data["seen"][:BUILT_ON], dims="row")
+        )
+    assert_same_posterior(fit(model, data=chunked(data)), in_memory(model, data))
