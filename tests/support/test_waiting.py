@@ -9,7 +9,9 @@ from pymc_laplace.support import progress
 from pymc_laplace.support.waiting import LONG, interruptibly
 
 
-def test_ctrl_c_does_not_wait_for_a_long_call():
+def test_ctrl_c_does_not_wait_for_a_long_call(request):
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores the signal
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
     release, ended = threading.Event(), threading.Event()
 
     def deaf():
