@@ -100,7 +100,7 @@ def fit_laplace(
     backend : {"numba", "jax", "c"}, optional
         Compile the log density and its derivatives. By default they run on NumPy, with no wait for a compiler.
     compile_kwargs : dict, optional
-        Passed to :func:`pymc.compile`, as in :func:`pymc.sample`.
+        Passed to :func:`pytensor.function`, and then the density is compiled as for `backend`.
     **sample_kwargs
         ``target_accept``, ``tune``, ``cores`` and the like join `nuts_kwargs`, and
         ``idata_kwargs={"log_likelihood": True}`` sets `log_likelihood`.

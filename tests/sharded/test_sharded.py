@@ -34,6 +34,11 @@ def passes(monkeypatch):
     return found
 
 
+def most_rows_brought(passes):
+    """By a pass after the one for the sample."""
+    return max(len(found.selection.priorities) for found in passes[1:])
+
+
 def table(rows=ROWS, seed=0):
     rng = np.random.default_rng(seed)
     x, sizes = rng.normal(size=(rows, 3)), rng.dirichlet(np.full(GROUPS, 0.7))
@@ -119,14 +124,14 @@ def test_a_regression_equals_the_fit_in_memory(family, passes):
     assert_same_posterior(sharded, whole)
     assert list(sharded["posterior"].data_vars) == list(whole["posterior"].data_vars)
     assert len(passes) <= 5
-    assert len(passes[-1].selection.priorities) < ROWS / 2
+    assert 0 < most_rows_brought(passes) < ROWS / 2
 
 
 @pytest.mark.parametrize(("form", "is_binary"), [("centred", False), ("scaled", False), ("scaled", True)])
 def test_a_multilevel_model_equals_the_fit_in_memory(form, is_binary, passes):
     model, data = multilevel(form, is_binary)
     assert_same_posterior(fit(model, data=chunked(data), draws=4_000), in_memory(model, data, draws=4_000))
-    assert len(passes[-1].selection.priorities) < ROWS
+    assert 0 < most_rows_brought(passes) < ROWS
 
 
 def test_a_rare_category_without_events_keeps_its_skew():

@@ -59,8 +59,16 @@ def test_a_batch_and_the_hessian_are_the_tapes(backend, build):
 
 @pytest.mark.parametrize("backend", ["numba", "jax"])
 @pytest.mark.parametrize("build", [lambda: logistic_model()[0], lambda: eight_schools(False)], ids=["flat", "nested"])
-def test_backends_give_the_default_answer(backend, build):
+def test_backends_give_the_default_answer(backend, build, monkeypatch):
+    linkers, compile_for = set(), backends.CompiledProgram._compile
+
+    def recording(program, length):
+        linkers.add(type(get_mode(program._backend.compile_kwargs["mode"]).linker).__name__)
+        return compile_for(program, length)
+
+    monkeypatch.setattr(backends.CompiledProgram, "_compile", recording)
     default, compiled = fit(build()), fit(build(), backend=backend)
+    assert linkers == {{"numba": "NumbaLinker", "jax": "JAXLinker"}[backend]}
     assert compiled["laplace"].attrs["method"] == default["laplace"].attrs["method"]
     assert float(compiled["laplace"]["log_evidence"]) == pytest.approx(float(default["laplace"]["log_evidence"]))
     for name, draws in default["posterior"].data_vars.items():
