@@ -51,6 +51,10 @@ class BoundModel:
         self.space = Space(map(self._variable, graphs.free, starts))
         self.start = flatten(starts)[0].astype(float)
 
+    def _inherit(self, source: BoundModel) -> None:
+        """For a model that is derived from another: all of that one's fields but its tape."""
+        vars(self).update({name: value for name, value in vars(source).items() if name not in self.LOWERED})
+
     def logp_graph(self, flat: Any) -> Any:
         """The PyTensor graph of the log density as a function of the flat vector."""
         vector = pt.dvector()  # lowering named dimensions copies a graph, which would cut it off from `flat`

@@ -23,7 +23,7 @@ class InLevels(BoundModel):
     """`whole` with the walk's levels in the place of `steps`. Both have the same normaliser."""
 
     def __init__(self, whole: BoundModel, steps: Variable, walk: Walk) -> None:
-        vars(self).update({name: value for name, value in vars(whole).items() if name not in self.LOWERED})
+        self._inherit(whole)
         self.whole, self._walk, self._span = whole, walk, whole.space.spans[steps]
         self.space = Space(replace(v, node=walk.levels) if v is steps else v for v in whole.space.variables)
         self.terms = dict(zip(whole.terms, self._own(list(whole.terms.values())), strict=True))

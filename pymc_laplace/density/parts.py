@@ -45,7 +45,7 @@ class Part(BoundModel):
 
     def __init__(self, division: Division, number: int) -> None:
         whole = division.whole
-        vars(self).update({name: value for name, value in vars(whole).items() if name not in self.LOWERED})
+        self._inherit(whole)
         self._division, self._number, self._stand_ins = division, number, dict[Node, Node]()
         self.columns = np.flatnonzero(division.numbers == number)
         self._originals = {own: v for v in whole.space.variables if (own := self._cut(v)) is not None}

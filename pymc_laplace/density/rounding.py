@@ -13,9 +13,8 @@ import numpy as np
 
 from pymc_laplace.density.density import Density
 from pymc_laplace.density.hessian import partition, sum_of
-from pymc_laplace.density.space import Function
-from pymc_laplace.support.arrays import Array, blocks
-from pymc_laplace.tape import Node, NoDerivativeError, adjoints
+from pymc_laplace.support.arrays import BLOCK_ELEMENTS, Array, blocks
+from pymc_laplace.tape import Node, NoDerivativeError, Program, adjoints, side_by_side
 
 
 class Rounding:
@@ -24,16 +23,15 @@ class Rounding:
 
     def __call__(self, points: Array) -> Array:
         """The largest single contribution to each point's error."""
-        worst, function = np.zeros(len(points)), self._values_and_adjoints
-        for block in blocks(len(points), function.program.batch_length()):
-            arrays = function(points[block])
-            for value, adjoint in zip(arrays[::2], arrays[1::2], strict=True):
-                sizes = np.abs(value * adjoint).reshape(len(value), -1)
-                worst[block] = np.maximum(worst[block], sizes.max(axis=1, initial=0, where=np.isfinite(sizes)))
+        worst, program = np.zeros(len(points)), self._values_and_adjoints
+        for block in blocks(len(points), max(1, BLOCK_ELEMENTS // (1 + sum(node.size for node in program.outputs)))):
+            arrays = program(*self._density.space.split(points[block]))
+            sizes = np.abs(side_by_side(list(map(np.multiply, arrays[::2], arrays[1::2]))))
+            worst[block] = sizes.max(axis=1, initial=0, where=np.isfinite(sizes))
         return sys.float_info.epsilon * worst
 
     @cached_property
-    def _values_and_adjoints(self) -> Function:
+    def _values_and_adjoints(self) -> Program:
         space, pairs = self._density.space, list[Node]()
 
         def add(terms: Sequence[Node]) -> bool:
@@ -45,4 +43,4 @@ class Rounding:
             return True
 
         partition(self._density.terms, add)
-        return Function(space, pairs)
+        return Program(space.nodes, pairs)

@@ -41,6 +41,8 @@ _MOST_SURVEYED, _DEAR_HESSIAN = 300, 1e7
 """Beyond this many parameters, or this cost times their number, the search for modes takes as long as the chains."""
 _OFF_CENTRE, _SAME = 0.3, 1e-10
 """A point this far from the start has no symmetry by chance, and a true one holds up to rounding."""
+FEW_PARAMETERS = 25
+"""With so few, adaptive importance sampling almost always passes."""
 MOST_LOGP_WORK = 4e7
 """A budget of about 0.04 s, beyond which `lp` and `logq` are by default not computed for their own sake."""
 
@@ -90,11 +92,18 @@ class Problem:
     @cached_property
     def is_surveyed(self) -> bool:
         """A large multilevel model needs its joint modes only if it may be improper, or has copies of a mode."""
-        size, bound = self.density.size, self.bound
-        is_large = size > _MOST_SURVEYED or size * self.density.cost > _DEAR_HESSIAN or self._has_many_scales
-        if not (self.is_multilevel and is_large) or self.options.method in ("gaussian", "corrected"):
+        if not (self.is_multilevel and self.is_large) or self.options.method in ("gaussian", "corrected"):
             return True
-        return bool(bound.graphs.improper) or self.density.has_mixture or self.centring.is_plain or self.has_mirror
+        return bool(self.bound.graphs.improper) or self.may_have_copies or self.centring.is_plain
+
+    @property
+    def is_large(self) -> bool:
+        size = self.density.size
+        return size > _MOST_SURVEYED or size * self.density.cost > _DEAR_HESSIAN or self._has_many_scales
+
+    @property
+    def may_have_copies(self) -> bool:
+        return self.density.has_mixture or self.has_mirror
 
     @cached_property
     def has_mirror(self) -> bool:

@@ -12,11 +12,12 @@ from pymc_laplace.contracts.fit import Estimate, Fit, Request
 from pymc_laplace.density.centring import Centring
 from pymc_laplace.errors import LaplaceError
 from pymc_laplace.ladder import diagnosis
+from pymc_laplace.ladder.collapsed import collapsed
 from pymc_laplace.ladder.explanation import FOR_CHAINS, FOR_HYPERPARAMETERS, FOR_SHAPES
 from pymc_laplace.ladder.levels import in_levels
 from pymc_laplace.ladder.nested import hyperparameter_tails
 from pymc_laplace.ladder.parts import by_parts
-from pymc_laplace.ladder.problem import Origin, Outcome, Problem, Proposal, changed
+from pymc_laplace.ladder.problem import FEW_PARAMETERS, Origin, Outcome, Problem, Proposal, changed
 from pymc_laplace.ladder.work import work_of_nodes
 from pymc_laplace.methods.corrected.recentring import looks_exact
 from pymc_laplace.methods.corrected.reshaping import NOTHING_TO_RESHAPE
@@ -27,8 +28,8 @@ from pymc_laplace.methods.importance.weighting import resampled_draws
 from pymc_laplace.methods.modes.ridges import gaussians_along
 from pymc_laplace.methods.refined.chains import refined_draws
 
-_FEW_PARAMETERS, _CHEAP = 25, 3e4
-"""With so few, adaptive importance sampling almost always passes; at this cost, sooner than anything else."""
+_CHEAP = 3e4
+"""At this cost, adaptive importance sampling of a few parameters is sooner than anything else."""
 _TINY, _MODERATE = 10, 2e5
 """With so few, adaptation takes about as many evaluations as the chains, and so goes first up to this cost."""
 _EVALUATIONS_FOR_CHECKS = 4_000
@@ -85,7 +86,7 @@ def _recentred_if_simple(problem: Problem) -> Proposal[Transport] | Refusal:
 
 
 def _reshaped_if_dear(problem: Problem) -> Proposal[Transport] | Refusal:
-    is_cheap = problem.density.size <= _FEW_PARAMETERS and problem.density.cost < _CHEAP
+    is_cheap = problem.density.size <= FEW_PARAMETERS and problem.density.cost < _CHEAP
     return Refusal("") if is_cheap or _lacks_gradients(problem) or problem.survey.complication else problem.reshaped
 
 
@@ -188,12 +189,12 @@ def _is_adaptive_first(problem: Problem) -> bool:
 
 def _lacks_gradients(problem: Problem) -> bool:
     """Weights need none, so they then serve a few parameters sooner than anything else."""
-    return problem.density.size <= _FEW_PARAMETERS and problem.density.is_differenced
+    return problem.density.size <= FEW_PARAMETERS and problem.density.is_differenced
 
 
 def _may_be_divided(problem: Problem) -> bool:
     """Relabellings and mirror images are counted for the whole posterior, and weights would miss a funnel's neck."""
-    if problem.density.size <= _FEW_PARAMETERS or problem.is_multilevel:
+    if problem.density.size <= FEW_PARAMETERS or problem.is_multilevel:
         return False
     return not (problem.density.has_mixture or problem.has_mirror)
 
@@ -233,16 +234,18 @@ NESTED = [
 ]
 NESTED_REFINED = Rung("Markov chains from the nested approximation", _best_nested, refined_draws, "refined", FOR_CHAINS)
 
-BY_PARTS = Detour(
-    by_parts,
-    [*_only(lambda problem: problem.is_surveyed and problem.density.size <= _FEW_PARAMETERS, ADAPTIVE), REFINED],
-)
+EXACT_IN_THE_LIMIT = [
+    *_only(lambda problem: problem.is_surveyed and problem.density.size <= FEW_PARAMETERS, ADAPTIVE),
+    REFINED,
+]
+BY_PARTS, COLLAPSED = Detour(by_parts, EXACT_IN_THE_LIMIT), Detour(collapsed, EXACT_IN_THE_LIMIT)
 INTERPOLATED = [
     Rung("the interpolated density", lambda problem: problem.interpolated, spot_checked_draws),
     Rung("the weighted interpolated density", lambda problem: _defensive(problem.interpolated), resampled_draws),
 ]
 
 LADDER = [
+    *_only(lambda problem: problem.is_multilevel, COLLAPSED),
     *_only(_is_nested_first, *NESTED, NESTED_REFINED),
     *_only(
         lambda problem: problem.is_surveyed,
@@ -250,10 +253,11 @@ LADDER = [
         *_only(_is_dear, *INTERPOLATED),
         RECENTRED,
         RESHAPED,
-        *_only(lambda problem: _is_adaptive_first(problem) and problem.density.size <= _FEW_PARAMETERS, ADAPTIVE),
+        *_only(lambda problem: _is_adaptive_first(problem) and problem.density.size <= FEW_PARAMETERS, ADAPTIVE),
+        *_only(lambda problem: not problem.is_multilevel, COLLAPSED),
         *map(_after_survey, NESTED),
         *_only(_may_be_divided, BY_PARTS),
-        *_only(lambda problem: _is_adaptive_first(problem) and problem.density.size > _FEW_PARAMETERS, ADAPTIVE),
+        *_only(lambda problem: _is_adaptive_first(problem) and problem.density.size > FEW_PARAMETERS, ADAPTIVE),
         _after_survey(NESTED_REFINED),
     ),
     REFINED,

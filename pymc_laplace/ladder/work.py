@@ -9,11 +9,24 @@ _NODES_FOR_ONE, _NODES_GROWTH = 70, 2.0
 """The nodes that one hyperparameter takes, and the factor for each further one, on typical multilevel models."""
 _SURROGATE_COST, _PAIR_COST = 5e5, 2e3
 """Fitting and sampling the interpolant: for each node, and for each pair of them."""
+_EXACT_EVALUATIONS = 12_000
+"""What a few parameters take by importance sampling, with the search for their modes."""
+_NODE_COST, _PASSES_IN_A_NODE, _LATENT_COST = 3e5, 6, 1_000
+"""Roughly a node of the nested method: its calls, the densities that it amounts to, and each latent value."""
+_BETTER_MIXING, _FREE = 3, 1e4
+"""Chains without a Gaussian block need so many times fewer steps; and a cost that their own calls would hide."""
 
 
 def work_of_chains(target: Target) -> float:
     each = _FORCE_COST * target.cost + DRAW_COST * target.size
     return _EVALUATIONS * (_FORCE_COST * target.overhead + _STEP_OVERHEAD + _CHAINS * each)
+
+
+def affordable_marginal(joint: Target, outside: int) -> float:
+    """The cost of an exact marginal up to which it is sooner than nodes, or than chains on the joint density."""
+    node = _NODE_COST + _PASSES_IN_A_NODE * joint.cost + _LATENT_COST * (joint.size - outside)
+    by_chains = _BETTER_MIXING * (joint.cost + DRAW_COST * joint.size) + _FREE
+    return min(work_of_nodes(outside, node) / _EXACT_EVALUATIONS, by_chains)
 
 
 def work_of_nodes(dimensions: int, cost: float) -> float:

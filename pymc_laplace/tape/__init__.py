@@ -18,6 +18,8 @@ from pymc_laplace.tape.derivatives.tangents import Tangents, UnstructuredError
 from pymc_laplace.tape.derivatives.walks import Walk, as_levels
 from pymc_laplace.tape.elementwise import add, apply, is_check, multiply, switch
 from pymc_laplace.tape.failures import OpError, abbreviated, watching
+from pymc_laplace.tape.integration.elimination import GaussianIntegral
+from pymc_laplace.tape.integration.table import TooDearError
 from pymc_laplace.tape.kernels import as_slice, side_by_side
 from pymc_laplace.tape.lanes.loop import LANES
 from pymc_laplace.tape.lanes.plan import Plan
@@ -52,6 +54,7 @@ __all__ = [
     "Compiler",
     "Dependence",
     "Entries",
+    "GaussianIntegral",
     "InexpressibleError",
     "LaneProgram",
     "NoDerivativeError",
@@ -65,6 +68,7 @@ __all__ = [
     "RowSlicer",
     "Rows",
     "Tangents",
+    "TooDearError",
     "Translator",
     "UnstructuredError",
     "Walk",

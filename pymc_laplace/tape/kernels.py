@@ -6,7 +6,7 @@ A function that takes a node returns that node's kernel. The kernel must not hol
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from operator import methodcaller
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +25,8 @@ _WORTH_RUNS, _SHORTEST_RUN = 200, 100
 """Copying a stretch beats indexing it once it has about so many elements."""
 _FEW_MEMBERS, _LONG_PRODUCT = 6, 3_000
 """SciPy multiplies so few long vectors sooner one by one than together."""
+_SHORT_PRODUCT = 2_000
+"""A sparse product of fewer terms takes less time in NumPy than SciPy needs to dispatch it."""
 
 
 def log1mexp(x: Array) -> Array:
@@ -90,10 +92,11 @@ def gather(node: Node) -> Kernel:
     if len(node.args) > 1 and node.size >= _WORTH_RUNS and (runs := _runs(node)):
         return partial(_copy_runs, runs, shape)
 
+    size, places = sum(arg.size for arg in node.args), node.data
+
     def kernel(*arrays: Array) -> Array:
-        flat = side_by_side(arrays)
-        picked = flat[:, index] if isinstance(index, slice) else flat.take(index, axis=1)
-        return picked.reshape(len(flat), *shape)
+        flat = side_by_side(arrays) if len(arrays) > 1 else arrays[0].reshape(len(arrays[0]), size)
+        return flat[:, index].reshape(len(flat), *shape) if isinstance(index, slice) else flat.take(places, 1)
 
     return kernel
 
@@ -132,20 +135,26 @@ def side_by_side(arrays: Sequence[Array]) -> Array:
     if not arrays:
         return np.zeros((1, 0))
     batch = max(map(len, arrays))
-    flat = [array.reshape(len(array), math.prod(array.shape[1:])) for array in arrays]
-    if len(flat) == 1:
-        return flat[0]
-    return np.concatenate([part if len(part) == batch else part.repeat(batch, 0) for part in flat], axis=1)
+    flat = [
+        (x if len(x) == batch else x.repeat(batch, 0)).reshape(batch, -1 if x.size else math.prod(x.shape[1:]))
+        for x in arrays
+    ]
+    return np.concatenate(flat, axis=1) if len(flat) > 1 else flat[0]
 
 
 def sparse_map(node: Node) -> Kernel:
-    return sparse_kernel(node.data, node.shape)
+    matrix, shape, size, count = node.data, node.shape, node.size, node.data.nnz
 
+    @cache
+    def targets(batch: int) -> Array:
+        return np.arange(batch * size).repeat(np.tile(np.diff(matrix.indptr), batch))
 
-def sparse_kernel(matrix: Any, shape: Shape) -> Kernel:
     def kernel(array: Array) -> Array:
         flat = array.reshape(len(array), -1)
-        if len(flat) <= _FEW_MEMBERS and matrix.nnz > _LONG_PRODUCT:
+        if 0 < len(flat) * count < _SHORT_PRODUCT:
+            products = flat.take(matrix.indices, 1) * matrix.data
+            return np.bincount(targets(len(flat)), products.ravel(), len(flat) * size).reshape(len(flat), *shape)
+        if len(flat) <= _FEW_MEMBERS and count > _LONG_PRODUCT:
             return np.array([matrix @ member for member in flat]).reshape(len(flat), *shape)
         return np.ascontiguousarray((matrix @ flat.T).T).reshape(len(flat), *shape)
 

@@ -28,7 +28,7 @@ class SummedModel(BoundModel):
     """Its space has the continuous variables and the enumerated ones. A sum is the term of its first variable."""
 
     def __init__(self, joint: BoundModel, arrangement: Arrangement) -> None:
-        vars(self).update({name: value for name, value in vars(joint).items() if name not in self.LOWERED})
+        self._inherit(joint)
         self._joint, self.graph, self.sums = joint, arrangement.graph, arrangement.sums()
         self.enumerated, self._fixed = arrangement.enumerated, dict[Node, Node]()
         self._take(Space(v for v in joint.space.variables if v not in self.graph.variables))

@@ -1,0 +1,105 @@
+"""A model without the block in which it is Gaussian, as the ladder sees it, and the way back to joint draws."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from pymc_laplace.density.bound import BoundModel
+from pymc_laplace.density.chart import Chart, charted
+from pymc_laplace.density.density import Density
+from pymc_laplace.density.hessian import sum_of
+from pymc_laplace.density.space import Function, Space, Variable
+from pymc_laplace.linalg.base import Precision
+from pymc_laplace.linalg.dense import DensePrecision
+from pymc_laplace.support.arrays import Array
+from pymc_laplace.tape import GaussianIntegral, Node, ancestors, degrees, dependents, substituted
+
+
+def gaussian_block(bound: BoundModel) -> list[Variable]:
+    """As many variables, largest first, as leave every term quadratic in them. Empty unless the largest is one."""
+    terms, block = list(bound.merged_terms.values()), list[Variable]()
+    ordered = ancestors(terms)
+    for variable in sorted(bound.space.variables, key=lambda v: (-v.size, v.transform is not None)):
+        if variable.transform_name in ("", "zerosum") and not variable.is_discrete:
+            known = degrees(ordered, [each.node for each in (*block, variable)])
+            block += [variable] * all(known.get(term, 0) <= 2 for term in terms)
+        if not block:
+            break
+    return [variable for variable in bound.space.variables if variable in block]
+
+
+class _Marginal(Density):
+    """One batch of exact gradients gives a Hessian sooner than the elimination's second derivative could be built."""
+
+    def precision(self, point: Array) -> Precision:
+        steps = self._steps_near(point)
+        slopes = self.logp_grad(point + np.vstack([np.zeros(self.size), np.diag(steps)]))[1]
+        half = (slopes[0] - slopes[1:]) / (2 * steps[:, None])
+        return DensePrecision(half + half.T)
+
+
+class Collapsed(BoundModel):
+    """Its variables are the others, in the coordinates of `chart`. The integral is the term of the block's first."""
+
+    def __init__(self, joint: BoundModel, block: Sequence[Variable], most: float, most_made: float) -> None:
+        self._inherit(joint)
+        self._joint, self.block, outer = joint, Space(block), [v for v in joint.space.variables if v not in block]
+        self.columns, self.chart = joint.space.coordinates(outer), Chart(Space(outer))
+        found = {variable: nodes for variable in outer if (nodes := charted(variable))}
+        self._charted = {variable.node: values for variable, (values, _) in found.items()}
+        self._originals = {replace(v, transform=None) if v in found else v: v for v in outer}
+        self.space, self.start = Space(self._originals), self.from_joint(joint.start[None])[0]
+        terms = dict(zip(joint.merged_terms, self._own(list(joint.merged_terms.values())), strict=True))
+        reading = dependents(ancestors(terms.values()), self.block.nodes)
+        read = {factor: term for factor, term in terms.items() if term in reading}
+        self._integral = GaussianIntegral(list(read.values()), self.block.nodes, most, most_made)
+        self.terms = terms | dict(zip(read, self._integral.rests, strict=True))
+        added = {v.rv: logs for v, (_, logs) in found.items()} | {block[0].rv: self._integral.log_value}
+        self.terms |= {factor: sum_of([self.terms[factor], node]) for factor, node in added.items()}
+        self.merged_terms = self.terms
+
+    def _own(self, nodes: Sequence[Node]) -> list[Node]:
+        return substituted(nodes, self._charted)
+
+    @property
+    def joint(self) -> BoundModel:
+        return self._joint.joint
+
+    @property
+    def likelihood(self) -> list[Any]:
+        return self._joint.likelihood + [variable.rv for variable in self.block.variables]
+
+    @cached_property
+    def density(self) -> Density:
+        density = _Marginal(self.space, list(self.terms.values()))
+        density.has_mixture = self._joint.density.has_mixture
+        return density
+
+    def outputs(self, names: Sequence[str]) -> list[Node]:
+        return self._own(self._joint.outputs(names))
+
+    @cached_property
+    def constrained(self) -> dict[Any, Node]:
+        nodes = [self._joint.constrained[variable] for variable in self._originals.values()]
+        return dict(zip(self._originals, self._own(nodes), strict=True))
+
+    def prior_points(self, count: int, rng: np.random.Generator) -> Array:
+        return self.from_joint(self._joint.prior_points(count, rng))
+
+    def from_joint(self, points: Array) -> Array:
+        return self.chart.from_model(points[:, self.columns])
+
+    @cached_property
+    def _drawing(self) -> Function:
+        space = Space([*self.space.variables, *self.block.variables])
+        return Function(space, [self._integral.log_determinant, *self._integral.draws])
+
+    def with_block(self, points: Array, noise: Array) -> tuple[Array, Array]:
+        """The joint points that standard normal noise gives, and ln det of the Jacobian in both."""
+        found, joint = self._drawing.flat(np.hstack([points, noise])), np.empty((len(points), self._joint.space.size))
+        joint[:, self.columns] = self.chart.to_model(points)
+        joint[:, self._joint.space.coordinates(self.block.variables)] = found[:, 1:]
+        return joint, self.chart.log_jacobian(points) - found[:, 0] / 2

@@ -1,0 +1,116 @@
+"""A block that is exactly Gaussian given the other parameters, integrated out in closed form.
+
+Only methods that are exact in the limit serve the others, since the block's own spread rests on their tails.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from pymc_laplace.contracts.approximation import Refusal, columns, log_normal
+from pymc_laplace.contracts.fit import Request
+from pymc_laplace.density.collapsed import Collapsed, gaussian_block
+from pymc_laplace.density.outputs import Outputs
+from pymc_laplace.errors import LaplaceError, UnservedError, quoted
+from pymc_laplace.ladder.problem import FEW_PARAMETERS, Outcome, Problem
+from pymc_laplace.ladder.work import affordable_marginal
+from pymc_laplace.support import progress
+from pymc_laplace.support.arrays import BLOCK_ELEMENTS, Array, blocks
+from pymc_laplace.support.memory import require_draws
+from pymc_laplace.tape import NoDerivativeError, TooDearError, UnstructuredError
+
+_AUDITED, _MOST_ROUNDING = 64, 0.01
+"""The draws at which the integral is held to the joint density; and an error that moves an sd by under 1%."""
+_SETUP_PER_COST, _MOST_SETUP, _SETUP_PER_ROW = 30, 2e6, 5
+"""Budgets of products for building the integral, at 0.1 µs each: a quarter of its use, and 0.2 s beside the rows."""
+_PRODUCT_COST = 2
+"""The least that a product adds to the integral's cost."""
+
+
+@dataclass(frozen=True)
+class Outer(Problem):
+    """The posterior of what is left, which has no funnel at its mode and nothing more to integrate out."""
+
+    joint: Problem
+    is_multilevel = False
+
+    @cached_property
+    def is_surveyed(self) -> bool:
+        """Where the chains serve it, only as the joint posterior would have been."""
+        return self.density.size <= FEW_PARAMETERS or self.may_have_copies or self.joint.is_surveyed
+
+    def is_nested_within(self, factor: float) -> bool:
+        return False
+
+
+def collapsed(problem: Problem, solve: Callable[[Problem], Outcome]) -> Outcome | Refusal:
+    if (model := _worth_collapsing(problem)) is None:
+        return Refusal("")
+    request, names = problem.request, [variable.name for variable in model.block.variables]
+    require_draws(request.count, len(request.wanted))
+    try:
+        fit, origin = solve(_posed(problem, model))
+    except UnservedError as error:
+        return Refusal(f"with {quoted(names)} integrated out, {error.reason}")
+    except LaplaceError:  # whatever is wrong with the model, the joint density shows it in the user's own terms
+        return Refusal("")
+    if not _rounding(problem, model, fit.draws[:: -(-request.count // _AUDITED)]) < _MOST_ROUNDING:
+        return Refusal(f"the integral over {quoted(names)} is lost in rounding")
+    draws, stats = _joint_draws(problem, model, fit.draws)
+    centre = (
+        None if origin.centre is None else model.with_block(origin.centre[None], np.zeros((1, model.block.size)))[0][0]
+    )
+    column = int(model.columns[fit.check.column]) if 0 <= fit.check.column < len(model.columns) else -1
+    method, notes = "refined" if origin.method == "refined" else "nested", fit.notes | {"latent": ", ".join(names)}
+    fit = replace(fit, draws=draws, stats=stats, check=replace(fit.check, column=column), notes=notes)
+    return Outcome(fit, replace(origin, method=method, centre=centre, mode=None))
+
+
+def _worth_collapsing(problem: Problem) -> Collapsed | None:
+    """Under an improper prior, a pivot that is only rounding error could hide an improper posterior."""
+    bound, options = problem.bound, problem.options
+    if bound.graphs.improper or options.latent or options.compile_kwargs:
+        return None
+    if not 0 < len(block := gaussian_block(bound)) < len(bound.space.variables):
+        return None
+    cost = affordable_marginal(problem.density, bound.space.size - sum(variable.size for variable in block))
+    most = min(_SETUP_PER_COST * cost, _MOST_SETUP + _SETUP_PER_ROW * problem.density.cost)
+    try:
+        model = Collapsed(bound, block, most, cost / _PRODUCT_COST)
+    except TooDearError, UnstructuredError, NoDerivativeError:
+        return None
+    if model.density.cost > cost:
+        return None
+    return model if np.isfinite(model.density.logp(model.from_joint(problem.start[None]))[0]) else None
+
+
+def _posed(problem: Problem, model: Collapsed) -> Outer:
+    options, start = replace(problem.options, fallback="raise"), model.from_joint(problem.start[None])[0]
+    request = Request(problem.request.count, np.arange(model.space.size), False, problem.request.rng)
+    mirrors = [signs[model.columns] for signs in problem.mirrors if (signs[model.columns] < 0).any()]
+    return Outer(model, model.density, start, Outputs(model, options.var_names), options, request, mirrors, problem)
+
+
+def _rounding(problem: Problem, model: Collapsed, points: Array) -> float:
+    """At any value of the block, the joint density over its conditional one is the integral."""
+    noise = problem.request.rng.standard_normal((len(points), model.block.size))
+    joint, log_volume = model.with_block(points, noise)
+    return float(
+        np.abs(problem.density.logp(joint) + log_volume - log_normal(noise) - model.density.logp(points)).max()
+    )
+
+
+def _joint_draws(problem: Problem, model: Collapsed, points: Array) -> tuple[Array, dict[str, Array]]:
+    progress.stage("Drawing the latent block")
+    request = problem.request
+    if not request.with_logp and np.isin(request.wanted, model.columns).all():
+        return model.chart.to_model(points)[:, np.searchsorted(model.columns, request.wanted)], {}
+    draws, logp = np.empty((len(points), len(request.wanted))), np.empty(len(points))
+    for block in blocks(len(points), max(1, BLOCK_ELEMENTS // problem.density.size)):
+        noise = request.rng.standard_normal((len(points[block]), model.block.size))
+        joint, log_volume = model.with_block(points[block], noise)
+        draws[block] = columns(joint, request.wanted)
+        logp[block] = model.density.logp(points[block]) + log_normal(noise) - log_volume if request.with_logp else 0
+    return draws, {"lp": logp} if request.with_logp else {}

@@ -1,0 +1,126 @@
+"""Gaussian elimination on the tape, in rounds of pivots that do not touch one another.
+
+With the pivot d and the multipliers l of its neighbours, a coordinate is N(-l · z, 1/d) given those that remain.
+Independent groups take a round for each of their effects, and a chain of n links takes log₂ n.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pytensor.scalar as ps
+from scipy import sparse
+
+from pymc_laplace.support.arrays import Array
+from pymc_laplace.tape.derivatives.tangents import UnstructuredError
+from pymc_laplace.tape.elementwise import add, multiply
+from pymc_laplace.tape.integration.quadratic import Lower, Products, quadratic_form, summed
+from pymc_laplace.tape.integration.table import Table, Values
+from pymc_laplace.tape.moves import element_ids, reshape
+from pymc_laplace.tape.node import Node
+
+_SLACK = 2
+"""A round takes coordinates with up to so many times the fewest neighbours, and so many more."""
+_CALLS_IN_A_ROUND = 100
+"""What they cost for each point of a usual batch, in products."""
+
+
+class _Round(NamedTuple):
+    """Each of the `multipliers` joins one of the `neighbours` to its owner among the `pivots`."""
+
+    pivots: Array
+    precisions: Values
+    owners: Array
+    neighbours: Array
+    multipliers: Values
+
+
+class GaussianIntegral:
+    """Of exp(Σ terms) over the `inputs`, in which no term has a degree above 2.
+
+    Its logarithm is `log_value` plus the `rests`, one for each term. It is NaN where the integral diverges.
+    """
+
+    def __init__(self, terms: Sequence[Node], inputs: Sequence[Node], most: float, most_made: float) -> None:
+        self._table = table = Table(most, most_made)
+        self._inputs, self._size, self._rounds = inputs, sum(node.size for node in inputs), list[_Round]()
+        self.rests, matrix = quadratic_form(table, terms, inputs)
+        matrix, is_left = matrix.taken(matrix.values.weight != 0), np.arange(self._size + 1) < self._size
+        while is_left.any():
+            pivots = _independent(matrix, is_left)
+            matrix, is_left[pivots] = self._eliminated(matrix, pivots), False
+        logs = table.applied(ps.log, Values.joined(*(each.precisions for each in self._rounds)))
+        self.log_determinant = _total(table, logs)
+        self.log_value = multiply(
+            -0.5, add(self.log_determinant, _total(table, matrix.values), -self._size * np.log(2 * np.pi))
+        )
+
+    def _eliminated(self, matrix: Lower, pivots: Array) -> Lower:
+        table, numbers = self._table, np.full(self._size + 1, -1)
+        table.spend(made=_CALLS_IN_A_ROUND)
+        numbers[pivots] = np.arange(len(pivots))
+        owners = np.maximum(numbers[matrix.rows], numbers[matrix.cols])
+        own = np.argsort(owners, kind="stable")[np.count_nonzero(owners < 0) :]
+        diagonal, links = (own[(matrix.rows[own] == matrix.cols[own]) == is_on] for is_on in (True, False))
+        if len(diagonal) < len(pivots):
+            raise UnstructuredError("a coordinate has no curvature")
+        precisions, column = matrix.values.taken(diagonal), matrix.values.taken(links)
+        neighbours = matrix.rows[links] + matrix.cols[links] - pivots[owners[links]]
+        multipliers = table.products(column, table.applied(ps.reciprocal, precisions).taken(owners[links]))
+        self._rounds.append(_Round(pivots, precisions, owners[links], neighbours, multipliers))
+        one, other = _pairs(owners[links], table)
+        rest = matrix.taken(owners < 0)
+        kept = Products(*rest, Values.of_numbers(np.ones(len(rest.rows))))
+        fill = Products(neighbours[one], neighbours[other], column.taken(one).scaled(-1), multipliers.taken(other))
+        return summed(table, [kept, fill])
+
+    @cached_property
+    def draws(self) -> list[Node]:
+        """The inputs' values given the other parameters, where the inputs themselves hold standard normal noise."""
+        table, order = self._table, self._places
+        table.spend(-np.inf, -np.inf)
+        noise = Values.joined(*map(table.entered, self._inputs)).taken(np.concatenate(order).argsort())
+        drawn = Values.of_numbers(np.ones(self._size + 1))
+        for pivots, precisions, owners, neighbours, multipliers in reversed(self._rounds):
+            sds = table.applied(ps.sqrt, table.applied(ps.reciprocal, precisions))
+            left, right = (
+                Values.joined(sds, multipliers.scaled(-1)),
+                Values.joined(noise.taken(pivots), drawn.taken(neighbours)),
+            )
+            found = table.sums(left, right, np.append(np.arange(len(pivots)), owners), len(pivots))
+            drawn.weight[pivots], drawn.entry[pivots] = found
+        return [reshape(table.node(drawn.taken(own)), x.shape) for x, own in zip(self._inputs, order, strict=True)]
+
+    @property
+    def _places(self) -> list[Array]:
+        starts = np.cumsum([0, *(node.size for node in self._inputs)])
+        return [element_ids(x.shape[::-1], at).T.ravel() for x, at in zip(self._inputs, starts, strict=False)]
+
+
+def _independent(matrix: Lower, is_left: Array) -> Array:
+    """Coordinates with few neighbours, and none among themselves. Alike groups get alike choices."""
+    is_link = (matrix.rows != matrix.cols) & is_left[matrix.rows]
+    ends = matrix.rows[is_link], matrix.cols[is_link]
+    both = np.concatenate(ends), np.concatenate(ends[::-1])
+    links = sparse.csr_array((np.ones(len(both[0]), bool), both), (len(is_left),) * 2)
+    counts = np.diff(links.indptr)
+    candidates = np.flatnonzero(is_left & (counts <= _SLACK * (counts[is_left].min() + 1)))
+    is_free, starts, neighbours = is_left.copy(), links.indptr.tolist(), links.indices
+    for each in candidates[np.argsort(counts[candidates], kind="stable")].tolist():
+        if is_free[each]:
+            is_free[neighbours[starts[each] : starts[each + 1]]] = False
+    return candidates[is_free[candidates]]
+
+
+def _pairs(owners: Array, table: Table) -> tuple[Array, Array]:
+    """Each pair of places with one owner, once, and each place with itself. The owners are in order."""
+    counts = np.arange(len(owners)) - np.searchsorted(owners, owners) + 1
+    table.spend(counts.sum())
+    later = np.arange(len(owners)).repeat(counts)
+    return later, later - np.arange(len(later)) + (np.cumsum(counts) - counts)[later]
+
+
+def _total(table: Table, values: Values) -> Node:
+    count = len(values.entry)
+    return reshape(table.node(table.sums(values, Values.of_numbers(np.ones(count)), np.zeros(count, int), 1)), ())

@@ -1,0 +1,93 @@
+"""Terms that are quadratic in a block x, as their value at zero and the matrix M of -½ zᵀ M z, with z = (x, 1)."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from pymc_laplace.support.arrays import Array
+from pymc_laplace.tape import primitives as prim
+from pymc_laplace.tape.derivatives.gradient import adjoints, gradient
+from pymc_laplace.tape.derivatives.rebuilding import substituted
+from pymc_laplace.tape.elementwise import add
+from pymc_laplace.tape.integration.affine import Affine, Affines, product_elements
+from pymc_laplace.tape.integration.table import Table, Values, distinct, stretched
+from pymc_laplace.tape.moves import broadcast, element_ids
+from pymc_laplace.tape.node import Node, ancestors, full
+from pymc_laplace.tape.reductions import total
+from pymc_laplace.tape.structure.degree import degrees
+
+_BY_SCIPY = 20
+"""A sparse product makes so many multiplications in the time that the table takes for one."""
+
+
+class Lower(NamedTuple):
+    """The entries of a symmetric matrix with `rows` ≥ `cols`."""
+
+    rows: Array
+    cols: Array
+    values: Values
+
+    def taken(self, index: Array) -> Lower:
+        return Lower(self.rows[index], self.cols[index], self.values.taken(index))
+
+
+class Products(NamedTuple):
+    """Each adds to one entry of a symmetric matrix, and so to its mirror image too."""
+
+    rows: Array
+    cols: Array
+    left: Values
+    right: Values
+
+
+def summed(table: Table, parts: Sequence[Products]) -> Lower:
+    rows, cols = (np.concatenate([part[k] for part in parts]).astype(int) for k in (0, 1))
+    rows, cols = np.maximum(rows, cols), np.minimum(rows, cols)
+    owners, first = distinct(rows * (rows.max(initial=0) + 1) + cols)
+    left, right = Values.joined(*(part.left for part in parts)), Values.joined(*(part.right for part in parts))
+    return Lower(rows[first], cols[first], table.sums(left, right, owners, len(first)))
+
+
+def quadratic_form(table: Table, terms: Sequence[Node], inputs: Sequence[Node]) -> tuple[list[Node], Lower]:
+    """What is left of each term, which keeps all its guards; and M."""
+    known = degrees(ancestors(terms), inputs)
+    products = [node for node, degree in known.items() if degree == 2 and all(known.get(x) == 1 for x in node.args)]
+    weights, affines = adjoints(add(*map(total, terms)), products), Affines(table, inputs, set(known))
+    rests = substituted(terms, {node: full(node.shape, 0.0) for node in products})
+    slopes, at_zero = gradient(add(*map(total, rests)), inputs), {node: full(node.shape, 0.0) for node in inputs}
+    parts = list(_linear(table, substituted(slopes, at_zero), affines.size))
+    for node in (node for node in products if node in weights and node.size):
+        [weight] = substituted([broadcast(weights[node], node.shape)], at_zero)
+        left, right, own = _factors(node, table)
+        first, second = affines[node.args[0]].taken(left), affines[node.args[-1]].taken(right)
+        parts.append(_weighted_products(table, first, second, table.values(weight).taken(own)))
+    return substituted(rests, at_zero), summed(table, parts)
+
+
+def _linear(table: Table, slopes: Sequence[Node], size: int) -> Iterator[Products]:
+    start = 0
+    for node in slopes:
+        places, start = element_ids(node.shape[::-1], start).T.ravel(), start + node.size
+        yield Products(np.full(node.size, size), places, table.values(node), Values.of_numbers(-np.ones(node.size)))
+
+
+def _factors(node: Node, table: Table) -> tuple[Array, ...]:
+    if node.primitive is prim.MATMUL:
+        return product_elements(node, table)
+    return tuple(stretched(each.shape, node.shape) for each in (node.args[0], node.args[-1], node))
+
+
+def _weighted_products(table: Table, left: Affine, right: Affine, weights: Values) -> Products:
+    """Σ weights · left · right. The sum over all elements that share their entries is one of plain numbers."""
+    table.spend(np.diff(left.matrix.indptr) @ np.diff(right.matrix.indptr).astype(float) / _BY_SCIPY)
+    terms = left.matrix.tocoo()
+    columns, first = distinct(weights.entry[terms.row] * len(left.entries) + terms.col)
+    own, ones = terms.col[first], np.ones(len(first))
+    weighted = table.products(Values(ones, left.entries[own]), Values(ones, weights.entry[terms.row[first]]))
+    data = terms.data * weights.weight[terms.row]
+    folded = (sparse.csr_array((data, (columns, terms.row)), (len(first), terms.shape[0])) @ right.matrix).tocoo()
+    rows, cols = left.places[own[folded.row]], right.places[folded.col]
+    others = Values(-folded.data * (1 + (rows == cols)), right.entries[folded.col])
+    return Products(rows, cols, weighted.taken(folded.row), others)
