@@ -16,10 +16,11 @@ _SMALLEST_GROUP = 3
 """Fewer values say too little of their scale to make a funnel that importance sampling could not cover."""
 
 
-def find_latent(bound: BoundModel) -> list[Variable]:
+def find_latent(bound: BoundModel, most_outside: float = MOST_HYPERPARAMETERS) -> list[Variable]:
     """As many variables as leave each row a function of one predictor that is affine in them.
 
-    A scale always adds a second predictor, to its group's prior or to the likelihood, so it stays outside.
+    A scale always adds a second predictor, to its group's prior or to the likelihood, so it stays outside,
+    unless that leaves more than `most_outside`.
     """
     chooser = _Chooser(bound)
     by_size = sorted(bound.space.variables, key=lambda variable: (-variable.size, variable.transform is not None))
@@ -33,7 +34,7 @@ def find_latent(bound: BoundModel) -> list[Variable]:
     for most in (MOST_PREDICTORS, math.inf):
         for variable in rest:
             outside = bound.space.size - sum(latent.size for latent in chooser.latent)
-            if variable not in chooser.latent and outside > MOST_HYPERPARAMETERS:
+            if variable not in chooser.latent and outside > most_outside:
                 chooser.admit([variable], most)
     return [variable for variable in bound.space.variables if variable in chooser.latent]
 

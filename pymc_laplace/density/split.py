@@ -29,7 +29,6 @@ from pymc_laplace.tape import (
     bounds,
     consolidated,
     degrees,
-    gather,
     gradient,
     is_concave,
     multiply,
@@ -39,15 +38,15 @@ from pymc_laplace.tape import (
 
 _SWEEPS = 3
 """Those that a node usually takes, each of which also inverts the factor."""
+_CALLS_OF_A_SITE = 3e5
+"""What they take in each sweep, however few its rows."""
 
 
 class Site:
     """A term Σₙ f(ηₙ) with k predictors for each row, which are affine in the latent block."""
 
     def __init__(self, rows: Rows, tangents: Tangents, hyper: Space) -> None:
-        indices = [np.maximum(predictor.index, 0) for predictor in rows.predictors]
-        sources = [predictor.source for predictor in rows.predictors]
-        self.predictors = [gather([source], index) for source, index in zip(sources, indices, strict=True)]
+        self.predictors = [predictor.node for predictor in rows.predictors]
         self.blocks: list[list[Block]] = [consolidated(tangents.blocks(node)) for node in self.predictors]
         if not self.blocks or not all(self.blocks):  # a predictor that does not move with the latent block after all
             raise UnstructuredError
@@ -125,6 +124,7 @@ class SplitModel(OuterModel):
         )
         self.cost += self.layout.cost * (1 + 2 * _SWEEPS * bool(self.sites))
         self.cost *= 1 if self.is_gaussian_beside_sites else 8  # each node then needs a search for the mode
+        self.overhead = _SWEEPS * _CALLS_OF_A_SITE * len(self.sites)
 
     def given(self, hyper: Array) -> Conditional:
         return Conditional(self, self.chart.to_model(hyper))

@@ -15,7 +15,7 @@ from pymc_laplace.density.collapsed import Collapsed, gaussian_block
 from pymc_laplace.density.outputs import Outputs
 from pymc_laplace.errors import LaplaceError, UnservedError, quoted
 from pymc_laplace.ladder.problem import FEW_PARAMETERS, Outcome, Problem
-from pymc_laplace.ladder.work import affordable_marginal
+from pymc_laplace.ladder.work import affordable_marginal, budget_for
 from pymc_laplace.support import progress
 from pymc_laplace.support.arrays import BLOCK_ELEMENTS, Array, blocks
 from pymc_laplace.support.memory import require_draws
@@ -23,10 +23,6 @@ from pymc_laplace.tape import NoDerivativeError, TooDearError, UnstructuredError
 
 _AUDITED, _MOST_ROUNDING = 64, 0.01
 """The draws at which the integral is held to the joint density; and an error that moves an sd by under 1%."""
-_SETUP_PER_COST, _MOST_SETUP, _SETUP_PER_ROW = 30, 2e6, 5
-"""Budgets of products for building the integral, at 0.1 µs each: a quarter of its use, and 0.2 s beside the rows."""
-_PRODUCT_COST = 2
-"""The least that a product adds to the integral's cost."""
 
 
 @dataclass(frozen=True)
@@ -76,9 +72,8 @@ def _worth_collapsing(problem: Problem) -> Collapsed | None:
     if not 0 < len(block := gaussian_block(bound)) < len(bound.space.variables):
         return None
     cost = affordable_marginal(problem.density, bound.space.size - sum(variable.size for variable in block))
-    most = min(_SETUP_PER_COST * cost, _MOST_SETUP + _SETUP_PER_ROW * problem.density.cost)
     try:
-        model = Collapsed(bound, block, most, cost / _PRODUCT_COST)
+        model = Collapsed(bound, block, budget_for(problem.density, cost))
     except TooDearError, UnstructuredError, NoDerivativeError:
         return None
     if model.density.cost > cost:

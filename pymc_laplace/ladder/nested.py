@@ -64,6 +64,8 @@ def integrate_out(
         return first
     if not at_any_price and _weight_spread(marginal, first.centre, first.top.mean, rng) > _HOPELESS_AT_PEAK:
         return Refusal("the latent block is far from Gaussian")
+    if not (at_any_price or first.top.is_converged):
+        return Refusal("expectation propagation did not converge")
     return _around_peaks(bound, density, model, first, rng)
 
 

@@ -15,6 +15,7 @@ from pymc_laplace.contracts.coordinates import Coordinates, Unchanged
 from pymc_laplace.contracts.fit import Fit, Request
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.centring import Centring
+from pymc_laplace.density.decoupling import Decoupling
 from pymc_laplace.density.density import Density
 from pymc_laplace.density.latent import find_latent, has_many_scales, is_multilevel
 from pymc_laplace.density.outputs import Outputs
@@ -25,7 +26,7 @@ from pymc_laplace.density.symmetry import reflections
 from pymc_laplace.ladder import diagnosis
 from pymc_laplace.ladder.nested import Integrated, integrate_out, split_model
 from pymc_laplace.ladder.survey import Survey, survey
-from pymc_laplace.ladder.work import work_of_chains, work_of_nodes
+from pymc_laplace.ladder.work import affordable_factor, budget_for, work_of_chains, work_of_nodes
 from pymc_laplace.methods.corrected.recentring import Trial, first_trial, recentred
 from pymc_laplace.methods.corrected.reshaping import reshaped
 from pymc_laplace.methods.gaussian.newton import Climb, Ending
@@ -41,6 +42,8 @@ _MOST_SURVEYED, _DEAR_HESSIAN = 300, 1e7
 """Beyond this many parameters, or this cost times their number, the search for modes takes as long as the chains."""
 _OFF_CENTRE, _SAME = 0.3, 1e-10
 """A point this far from the start has no symmetry by chance, and a true one holds up to rounding."""
+_FACTOR_IN_CACHE = 6e4
+"""The gradient through a dearer factor takes over 10 MB for a batch of chains, and several times as long a product."""
 FEW_PARAMETERS = 25
 """With so few, adaptive importance sampling almost always passes."""
 MOST_LOGP_WORK = 4e7
@@ -123,6 +126,14 @@ class Problem:
         return Centring.of(self.bound) or Unchanged(self.density)
 
     @cached_property
+    def decoupling(self) -> Coordinates | None:
+        if not self.is_multilevel or self._has_many_scales or self.density.is_differenced:
+            return None
+        budget = budget_for(self.density, min(affordable_factor(self.density), _FACTOR_IN_CACHE))
+        found = Decoupling.of(self.bound, find_latent(self.bound, np.inf), budget)
+        return found and found.refitted(self.start[None], self.request.rng)
+
+    @cached_property
     def survey(self) -> Survey:
         is_thorough = self.options.method != "gaussian"
         found = survey(self.bound, self.density, self.start, self.mirrors, self.request.rng, is_thorough)
@@ -174,7 +185,7 @@ class Problem:
                 candidate = replace(candidate, approximation=self._around_start())
         else:
             candidate = at_mode.candidate
-        return replace(candidate, coordinates=self.centring, is_rough=True)
+        return replace(candidate, coordinates=self.decoupling or self.centring, is_rough=True)
 
     def _around_start(self) -> Transport:
         return around_point(self.start, curvatures(self.density.logp_grad, self.start, self.request.rng))
@@ -209,7 +220,8 @@ class Problem:
         affordable = factor * work_of_chains(self.density)
         if work_of_nodes(outside, self.density.cost) > affordable:  # even splitting the model takes time
             return False
-        return isinstance(self._split, Refusal) or work_of_nodes(outside, self._split.cost) < affordable
+        split = self._split
+        return isinstance(split, Refusal) or work_of_nodes(outside, split.cost + split.overhead) < affordable
 
     @cached_property
     def integrated(self) -> Integrated | Refusal:

@@ -36,6 +36,8 @@ _EVALUATIONS_FOR_CHECKS = 4_000
 """What the rungs that draw from a Gaussian spend at least, counting a gradient as three."""
 _SOON_LEARNT = 300
 """A warm-up's draws resolve all the correlations of so many parameters."""
+_WIDE_TAIL = 25
+"""In variances of the Gaussian at the mode. The chains' own bends reach to about five of its sds."""
 _WEAK_COUPLING = 1.3
 """Group effects are below this, and smooth fields above."""
 _LATE_NESTED = 3
@@ -107,23 +109,30 @@ def _mixture(problem: Problem) -> Proposal[Mixture] | Refusal:
 
 
 def _start_of_chains(problem: Problem) -> Proposal[Transport] | Refusal:
-    """In a Gaussian's own coordinates, unless there is a funnel to remove or the chains soon learn better ones."""
+    """In a Gaussian's own coordinates, unless there is a funnel to remove or the chains soon learn as good ones."""
     if _is_nested_first(problem) and _centring_suffices(problem):
         return Refusal("")  # they have run already
     origin = problem.surveyed("refined", problem.survey.unseen) if problem.is_surveyed else Origin("refined")
-    if problem.centring.is_plain and not problem.is_multilevel and problem.density.size > _SOON_LEARNT:
+    if problem.centring.is_plain and not problem.is_multilevel and not _is_soon_learnt(problem):
         for proposal in (problem.reshaped, problem.recentred):
             if isinstance(proposal, Proposal):
                 return Proposal(replace(proposal.candidate, coordinates=problem.centring), origin)
     return Proposal(problem.rough_start, origin)
 
 
+def _is_soon_learnt(problem: Problem) -> bool:
+    """Chains take long to find a tail that is far wider than their step may be."""
+    has_wide_tail = problem.is_surveyed and any(ridge.variance > _WIDE_TAIL for ridge in problem.survey.ridges)
+    return problem.density.size <= _SOON_LEARNT and not (has_wide_tail and len(problem.survey.gaussians) == 1)
+
+
 def _centring_suffices(problem: Problem) -> bool:
     """Its steps cost a fraction of the nested approximation's, which alone knows long correlations and other peaks."""
     found = problem.integrated
-    if isinstance(found, Refusal) or found.nested.note or problem.centring.is_plain:
+    if isinstance(found, Refusal) or found.nested.note:
         return False
-    return problem.density.size <= _SOON_LEARNT or found.coupling < _WEAK_COUPLING
+    is_local = problem.density.size <= _SOON_LEARNT or found.coupling < _WEAK_COUPLING
+    return is_local and (bool(problem.decoupling) or not problem.centring.is_plain)
 
 
 def _nested_reshaped(problem: Problem) -> Proposal[Transport] | Refusal:
@@ -146,7 +155,8 @@ def _best_nested(problem: Problem) -> Proposal[Transport] | Refusal:
     if isinstance(proposal := problem.nested, Refusal):
         return proposal
     if _centring_suffices(problem):
-        return replace(proposal, candidate=replace(proposal.candidate, coordinates=problem.centring, is_rough=True))
+        rough = replace(proposal.candidate, coordinates=problem.decoupling or problem.centring, is_rough=True)
+        return replace(proposal, candidate=rough)
     best = problem.nested_reshaped if isinstance(problem.nested_reshaped, Proposal) else proposal
     coordinates = Centring.of(problem.bound, is_plain=True)
     return _defensive(replace(best, candidate=replace(best.candidate, coordinates=coordinates)))

@@ -42,6 +42,8 @@ _FEWEST_FIRST_ROUNDS, _FEWEST_LATER_ROUNDS = 8, 10
 """A round is so small that the budget holds this many, which leaves several for adaptation's half of it."""
 _MODERATE_DIMENSIONS, _SPARE_DRAWS = 48, 40
 """Up to this size, collapsed weights get one refit. A component needs so many effective draws beyond its numbers."""
+_HOPELESS_AT_FIRST = 5
+"""In more dimensions, first draws with fewer effective ones spare the rest of their round."""
 _TEMPERED_PART, _TEMPERED_DRAWS, _TEMPERED_PER_DIMENSION = 10, 30, 10
 """Tempering aims at effective draws for a rough fit, but at no more than a tenth of all."""
 _TEMPERING, _MOST_TEMPERINGS = 0.7, 12
@@ -65,7 +67,10 @@ class Adapted(NamedTuple):
 def adapt(target: Integrand, proposal: Mixture, rng: np.random.Generator, budget: int) -> Adapted:
     left = budget
     count = min(max(_FIRST_POINTS, _POINTS_PER_ENTRY * target.size**2), budget // _FEWEST_FIRST_ROUNDS)
-    samples = [weigh(target, proposal, count, rng)]
+    first = weigh(target, proposal, min(count, _FIRST_POINTS), rng)
+    if target.size > _MODERATE_DIMENSIONS and first.weights.ess < _HOPELESS_AT_FIRST:
+        return Adapted(proposal, first, left)
+    samples = [weigh(target, proposal, count - _FIRST_POINTS, rng, first) if count > _FIRST_POINTS else first]
     best, best_sample, stale = proposal, samples[0], 0
     while best_sample.weights.efficiency < _GOOD_EFFICIENCY and stale < _PATIENCE and left > budget / 2:
         if len(samples) == _MOST_ROUNDS or _has_collapsed(best_sample, len(samples)):

@@ -22,7 +22,7 @@ _PILOT = 1_000
 """Enough for a first estimate of the efficiency, at half the cost of the smallest sample that can pass."""
 _WORK, _MOST_NUMBERS = 1.5e9, 5e7
 """About a second, and 400 MB."""
-_FEWEST_PER_DRAW, _MOST_PER_DRAW = 8, 25
+_FEWEST_PER_DRAW, _MOST_PER_DRAW = 8, 12
 """Proposals for each effective draw. The Markov chains that come next take about as many evaluations."""
 _MOST_ROUNDS, _SURPLUS = 4, 1.1
 """An efficiency is overestimated from few draws, so each round draws a little more than it seems to need."""

@@ -36,13 +36,12 @@ class _Link(NamedTuple):
 
 
 class Affines:
-    """The elements of the `inputs` are numbered in PyTensor's order, one input after another."""
+    """`varying` has the nodes that read the `inputs`."""
 
     def __init__(self, table: Table, inputs: Sequence[Node], varying: set[Node]) -> None:
         self._table, self._varying, self.size = table, varying, sum(node.size for node in inputs)
-        self._known, start = dict[Node, Affine](), 0
-        for node in inputs:
-            places, start = element_ids(node.shape[::-1], start).T.ravel(), start + node.size
+        self._known = dict[Node, Affine]()
+        for node, places in zip(inputs, places_of(inputs), strict=True):
             self._known[node] = self._of(np.arange(node.size), Values.of_numbers(np.ones(node.size)), places, node.size)
 
     def __getitem__(self, node: Node) -> Affine:
@@ -120,6 +119,12 @@ class Affines:
         owners, first = distinct(targets[rows] * (self.size + 1) + places) if len(targets) > count else _each(len(rows))
         sums = self._table.sums(values, factors.taken(rows), owners, len(first))
         return self._of(targets[rows[first]], sums, places[first], count)
+
+
+def places_of(inputs: Sequence[Node]) -> list[Array]:
+    """Of each input's elements in x, which holds them in PyTensor's order, one input after another."""
+    starts = np.cumsum([0, *(node.size for node in inputs)])
+    return [element_ids(node.shape[::-1], start).T.ravel() for node, start in zip(inputs, starts, strict=False)]
 
 
 def product_elements(node: Node, table: Table) -> tuple[Array, Array, Array]:

@@ -15,9 +15,10 @@ from scipy import sparse
 from pymc_laplace.support.arrays import Array
 from pymc_laplace.tape.derivatives.tangents import UnstructuredError
 from pymc_laplace.tape.elementwise import add, multiply
+from pymc_laplace.tape.integration.affine import places_of
 from pymc_laplace.tape.integration.quadratic import Lower, Products, quadratic_form, summed
-from pymc_laplace.tape.integration.table import Table, Values
-from pymc_laplace.tape.moves import element_ids, reshape
+from pymc_laplace.tape.integration.table import Budget, Table, Values
+from pymc_laplace.tape.moves import reshape
 from pymc_laplace.tape.node import Node
 
 _SLACK = 2
@@ -42,14 +43,16 @@ class GaussianIntegral:
     Its logarithm is `log_value` plus the `rests`, one for each term. It is NaN where the integral diverges.
     """
 
-    def __init__(self, terms: Sequence[Node], inputs: Sequence[Node], most: float, most_made: float) -> None:
-        self._table = table = Table(most, most_made)
+    def __init__(self, terms: Sequence[Node], inputs: Sequence[Node], budget: Budget) -> None:
+        self._table = table = Table(budget)
         self._inputs, self._size, self._rounds = inputs, sum(node.size for node in inputs), list[_Round]()
+        self._places = places_of(inputs)
         self.rests, matrix = quadratic_form(table, terms, inputs)
         matrix, is_left = matrix.taken(matrix.values.weight != 0), np.arange(self._size + 1) < self._size
         while is_left.any():
             pivots = _independent(matrix, is_left)
             matrix, is_left[pivots] = self._eliminated(matrix, pivots), False
+        table.left = Budget(np.inf, np.inf)  # the rest takes no more than has been
         logs = table.applied(ps.log, Values.joined(*(each.precisions for each in self._rounds)))
         self.log_determinant = _total(table, logs)
         self.log_value = multiply(
@@ -78,24 +81,40 @@ class GaussianIntegral:
     @cached_property
     def draws(self) -> list[Node]:
         """The inputs' values given the other parameters, where the inputs themselves hold standard normal noise."""
-        table, order = self._table, self._places
-        table.spend(-np.inf, -np.inf)
-        noise = Values.joined(*map(table.entered, self._inputs)).taken(np.concatenate(order).argsort())
-        drawn = Values.of_numbers(np.ones(self._size + 1))
-        for pivots, precisions, owners, neighbours, multipliers in reversed(self._rounds):
-            sds = table.applied(ps.sqrt, table.applied(ps.reciprocal, precisions))
-            left, right = (
-                Values.joined(sds, multipliers.scaled(-1)),
-                Values.joined(noise.taken(pivots), drawn.taken(neighbours)),
-            )
+        table, noise, sds, drawn = self._table, self._held, self._sds, Values.of_numbers(np.ones(self._size + 1))
+        for pivots, _, owners, neighbours, multipliers in reversed(self._rounds):
+            left = Values.joined(sds.taken(pivots), multipliers.scaled(-1))
+            right = Values.joined(noise.taken(pivots), drawn.taken(neighbours))
             found = table.sums(left, right, np.append(np.arange(len(pivots)), owners), len(pivots))
             drawn.weight[pivots], drawn.entry[pivots] = found
-        return [reshape(table.node(drawn.taken(own)), x.shape) for x, own in zip(self._inputs, order, strict=True)]
+        return self._as_inputs(drawn)
 
-    @property
-    def _places(self) -> list[Array]:
-        starts = np.cumsum([0, *(node.size for node in self._inputs)])
-        return [element_ids(x.shape[::-1], at).T.ravel() for x, at in zip(self._inputs, starts, strict=False)]
+    @cached_property
+    def noise(self) -> list[Node]:
+        """The inverse of `draws`."""
+        table, every, rounds = self._table, np.arange(self._size), self._rounds
+        left = Values.joined(Values.of_numbers(np.ones(self._size)), *(each.multipliers for each in rounds))
+        right = self._held.taken(np.concatenate([every, *(each.neighbours for each in rounds)]))
+        owners = np.concatenate([every, *(each.pivots[each.owners] for each in rounds)])
+        offsets = table.sums(left, right, owners, self._size)
+        return self._as_inputs(table.products(offsets, table.applied(ps.reciprocal, self._sds)))
+
+    @cached_property
+    def _sds(self) -> Values:
+        """Of each coordinate, given those that are eliminated later."""
+        order = np.concatenate([each.pivots for each in self._rounds]).argsort()
+        precisions = Values.joined(*(each.precisions for each in self._rounds)).taken(order)
+        return self._table.applied(ps.reciprocal, self._table.applied(ps.sqrt, precisions))
+
+    @cached_property
+    def _held(self) -> Values:
+        """z, as the inputs hold it."""
+        own = Values.joined(*map(self._table.entered, self._inputs)).taken(np.concatenate(self._places).argsort())
+        return Values.joined(own, Values.of_numbers(np.ones(1)))
+
+    def _as_inputs(self, values: Values) -> list[Node]:
+        pairs = zip(self._inputs, self._places, strict=True)
+        return [reshape(self._table.node(values.taken(own)), node.shape) for node, own in pairs]
 
 
 def _independent(matrix: Lower, is_left: Array) -> Array:

@@ -11,9 +11,9 @@ from pymc_laplace.tape import primitives as prim
 from pymc_laplace.tape.derivatives.gradient import adjoints, gradient
 from pymc_laplace.tape.derivatives.rebuilding import substituted
 from pymc_laplace.tape.elementwise import add
-from pymc_laplace.tape.integration.affine import Affine, Affines, product_elements
+from pymc_laplace.tape.integration.affine import Affine, Affines, places_of, product_elements
 from pymc_laplace.tape.integration.table import Table, Values, distinct, stretched
-from pymc_laplace.tape.moves import broadcast, element_ids
+from pymc_laplace.tape.moves import broadcast
 from pymc_laplace.tape.node import Node, ancestors, full
 from pymc_laplace.tape.reductions import total
 from pymc_laplace.tape.structure.degree import degrees
@@ -67,9 +67,7 @@ def quadratic_form(table: Table, terms: Sequence[Node], inputs: Sequence[Node]) 
 
 
 def _linear(table: Table, slopes: Sequence[Node], size: int) -> Iterator[Products]:
-    start = 0
-    for node in slopes:
-        places, start = element_ids(node.shape[::-1], start).T.ravel(), start + node.size
+    for node, places in zip(slopes, places_of(slopes), strict=True):
         yield Products(np.full(node.size, size), places, table.values(node), Values.of_numbers(-np.ones(node.size)))
 
 

@@ -23,6 +23,13 @@ class TooDearError(Exception):
     """The arithmetic would exceed its budget."""
 
 
+class Budget(NamedTuple):
+    """Of products: those that may be handled in all, and those that may end up on the tape."""
+
+    handled: float
+    made: float
+
+
 class Values(NamedTuple):
     """Each is its `weight` times an `entry` of the table."""
 
@@ -45,18 +52,15 @@ class Values(NamedTuple):
 
 
 class Table:
-    """Its entries are the elements of some nodes, numbered one after another.
+    """Its entries are the elements of some nodes, numbered one after another."""
 
-    It raises once it has been asked to handle `most` products in all, or has made more than `most_made`.
-    """
-
-    def __init__(self, most: float, most_made: float) -> None:
+    def __init__(self, budget: Budget) -> None:
         self._nodes, self._starts, self._known = [constant(np.ones(1))], [0, 1], dict[Node, Values]()
-        self._left, self._left_to_make = most, most_made
+        self.left = budget
 
     def spend(self, handled: float = 0, made: float = 0) -> None:
-        self._left, self._left_to_make = self._left - handled, self._left_to_make - made
-        if min(self._left, self._left_to_make) < 0:
+        self.left = Budget(self.left.handled - handled, self.left.made - made)
+        if min(self.left) < 0:
             raise TooDearError
 
     def entered(self, node: Node) -> Values:

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import pytensor.scalar as ps
@@ -40,6 +41,11 @@ class Predictor:
     source: Node
     index: Array
     stand_in: Node
+
+    @cached_property
+    def node(self) -> Node:
+        """Only once the rows are complete."""
+        return gather([self.source], np.maximum(self.index, 0))
 
 
 @dataclass
