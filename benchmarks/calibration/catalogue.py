@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 from benchmarks.calibration.case import CYCLE, FIRST_REPORT_SEED, HALVES, Case, Family
 from benchmarks.calibration.families import (
+    closed_blocks,
     conjugate,
     curves,
     dear,
@@ -36,6 +37,7 @@ KINDS = {
     "arms and ridges": (curves, variances),
     "modes": (mirrors, modes),
     "many scales": (many_scales,),
+    "blocks and parts": (closed_blocks,),
     "dear densities": (dear,),
     "discrete": (discrete,),
     "overflow": (overflow,),
@@ -49,6 +51,8 @@ MULTILEVEL = {
     ),
     one_among_many.tail_in_multilevel,
     one_among_many.plateau_in_multilevel,
+    closed_blocks.measured_factor,
+    closed_blocks.packed_scales,
     variances.few_replicates,
 }
 DEAR = {*regressions.DESIGNS, *multilevel.DESIGNS}  # general families whose every truth is a long run of NUTS

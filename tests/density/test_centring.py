@@ -9,7 +9,10 @@ import pytest
 from pymc_laplace.contracts.coordinates import InCoordinates
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.centring import Centring
+from pymc_laplace.density.decoupling import Decoupling
 from pymc_laplace.density.graphs import ModelGraphs
+from pymc_laplace.density.latent import find_latent
+from pymc_laplace.tape import Budget
 from tests.helpers import PYTHON_MODE, SCHOOL_EFFECTS, SCHOOL_ERRORS, differences, eight_schools
 
 
@@ -38,11 +41,23 @@ EFFECTS = {
     "centred slopes": lambda: pm.MvNormal("x", pm.Normal("m", shape=3), chol=_root(), shape=(2, 3)).ravel(),
     "scaled slopes": lambda: (pm.Normal("z", shape=(2, 3)) @ _root().T).ravel(),
     "process": _process,
+    "concentration": lambda: pt.log(pm.Gamma("x", pm.LogNormal("a"), 2, shape=6)),
 }
+DECOUPLED = ["three levels", "Student's t", "walk", "centred slopes", "process", "concentration"]
 
 
-@pytest.mark.parametrize("name", EFFECTS)
-def test_it_is_a_change_of_variables_with_the_right_gradient(name):
+def decoupling(bound):
+    return Decoupling.of(bound, find_latent(bound, np.inf), Budget(np.inf, np.inf))
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        *((name, Centring.of) for name in EFFECTS if name != "concentration"),
+        *((name, decoupling) for name in DECOUPLED),
+    ],
+)
+def test_it_is_a_change_of_variables_with_the_right_gradient(name, kind):
     rng = np.random.default_rng(0)
     with pm.Model() as model:
         pm.Poisson(
@@ -50,10 +65,10 @@ def test_it_is_a_change_of_variables_with_the_right_gradient(name):
         )
     bound = BoundModel(ModelGraphs(model))
     values = bound.start + 0.3 * rng.normal(size=(40, bound.space.size))
-    coordinates = Centring.of(bound).refitted(values, rng)
+    coordinates = kind(bound).refitted(values, rng)
     points = coordinates.from_model(values)
     found, log_volume = coordinates.to_model(points)
-    assert len(coordinates.weights)
+    assert not np.allclose(points, values)
     np.testing.assert_allclose(found, values, atol=1e-10)
 
     jacobian = differences(lambda point: coordinates.to_model(point[None])[0][0], points[0])
@@ -82,3 +97,16 @@ def test_gaussian_effects_become_standard_at_every_scale(centred):
     coordinates = Centring.of(bound).refitted(exact(4.0, rng.normal(2, 1, 400))[0], rng)
     values, noise = exact(4.0, np.linspace(-8, 6, 50))
     np.testing.assert_allclose(coordinates.from_model(values)[:, 2:], noise, atol=0.05)
+
+
+def test_effects_that_the_data_fix_only_in_their_sum_are_decoupled():
+    """With thousands of events, each sum is known to 1%, however its two scales share it."""
+    rng = np.random.default_rng(0)
+    sums = rng.normal(size=6)
+    with pm.Model() as model:
+        parts = [pm.Normal(name, 0, pm.LogNormal(f"{name}_sd"), shape=6) for name in "ab"]
+        pm.Poisson("y", 1e4 * pt.exp(sum(parts)), observed=np.round(1e4 * np.exp(sums)))
+    bound = BoundModel(ModelGraphs(model))
+    coordinates = decoupling(bound).refitted(np.hstack([0, sums / 2, 0, sums / 2])[None], rng)
+    points, is_effect = rng.normal(size=(50, 14)), np.arange(14) % 7 > 0
+    np.testing.assert_allclose(coordinates.forces(points)[:, is_effect], -points[:, is_effect], atol=0.15)

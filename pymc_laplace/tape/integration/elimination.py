@@ -18,13 +18,18 @@ from pymc_laplace.tape.elementwise import add, multiply
 from pymc_laplace.tape.integration.affine import places_of
 from pymc_laplace.tape.integration.quadratic import Lower, Products, quadratic_form, summed
 from pymc_laplace.tape.integration.table import Budget, Table, Values
-from pymc_laplace.tape.moves import reshape
+from pymc_laplace.tape.lower.linalg import lower_root
+from pymc_laplace.tape.moves import element_ids, reshape
 from pymc_laplace.tape.node import Node
 
 _SLACK = 2
 """A round takes coordinates with up to so many times the fewest neighbours, and so many more."""
-_CALLS_IN_A_ROUND = 100
-"""What they cost for each point of a usual batch, in products."""
+_CALLS_IN_A_ROUND, _PRODUCTS_PER_DENSE_ENTRY = 400, 3
+"""What those and a dense factor cost for each point of a usual batch, in products."""
+_FEWEST_DENSE, _DENSE_SHARE = 5, 1 / 4
+"""So many coordinates, once half of their triangle is filled, are quicker as one dense matrix than in rounds."""
+_LARGE_CORNER = 1e30
+"""It holds in single precision, and exceeds any sum of squares that could be resolved."""
 
 
 class _Round(NamedTuple):
@@ -50,8 +55,11 @@ class GaussianIntegral:
         self.rests, matrix = quadratic_form(table, terms, inputs)
         matrix, is_left = matrix.taken(matrix.values.weight != 0), np.arange(self._size + 1) < self._size
         while is_left.any():
-            pivots = _independent(matrix, is_left)
-            matrix, is_left[pivots] = self._eliminated(matrix, pivots), False
+            if is_left.sum() >= _FEWEST_DENSE and len(matrix.rows) > _DENSE_SHARE * is_left.sum() ** 2:
+                matrix, is_left[:] = self._eliminated_at_once(matrix, np.flatnonzero(is_left)), False
+            else:
+                pivots = _independent(matrix, is_left)
+                matrix, is_left[pivots] = self._eliminated(matrix, pivots), False
         table.left = Budget(np.inf, np.inf)  # the rest takes no more than has been
         logs = table.applied(ps.log, Values.joined(*(each.precisions for each in self._rounds)))
         self.log_determinant = _total(table, logs)
@@ -73,10 +81,31 @@ class GaussianIntegral:
         multipliers = table.products(column, table.applied(ps.reciprocal, precisions).taken(owners[links]))
         self._rounds.append(_Round(pivots, precisions, owners[links], neighbours, multipliers))
         one, other = _pairs(owners[links], table)
-        rest = matrix.taken(owners < 0)
-        kept = Products(*rest, Values.of_numbers(np.ones(len(rest.rows))))
         fill = Products(neighbours[one], neighbours[other], column.taken(one).scaled(-1), multipliers.taken(other))
-        return summed(table, [kept, fill])
+        return summed(table, [_as_products(matrix.taken(owners < 0)), fill])
+
+    def _eliminated_at_once(self, matrix: Lower, pivots: Array) -> Lower:
+        """By LAPACK. The corner is made so large that the whole is definite, which changes only the root's corner."""
+        table, places, count = self._table, np.append(pivots, self._size), len(pivots)
+        table.spend(made=_CALLS_IN_A_ROUND + _PRODUCTS_PER_DENSE_ENTRY * count**2)
+        is_corner, square = matrix.cols == self._size, np.full((count + 1, count + 1), len(matrix.rows))
+        rows, cols = np.searchsorted(places, matrix.rows), np.searchsorted(places, matrix.cols)
+        square[rows, cols] = square[cols, rows] = np.arange(len(rows))
+        square[-1, -1] = len(rows) + 1
+        whole = Values.joined(matrix.values, Values.of_numbers(np.array([0, _LARGE_CORNER]))).taken(square.ravel())
+        root, ids = table.entered(lower_root(reshape(table.node(whole), square.shape))), element_ids(square.shape)
+        diagonal, (owners, later) = root.taken(ids.diagonal()[:-1]), np.triu_indices(count + 1, 1)
+        precisions = table.products(diagonal, diagonal)
+        multipliers = table.products(
+            root.taken(ids[owners, later]), table.applied(ps.reciprocal, diagonal).taken(owners)
+        )
+        for k in range(count):
+            own = np.flatnonzero(owners == k)
+            self._rounds.append(
+                _Round(pivots[[k]], precisions.taken([k]), 0 * own, places[later[own]], multipliers.taken(own))
+            )
+        last, corner, ends = root.taken(ids[:-1, -1]), matrix.taken(is_corner), np.full(count, self._size)
+        return summed(table, [_as_products(corner), Products(ends, ends, last.scaled(-1), last)])
 
     @cached_property
     def draws(self) -> list[Node]:
@@ -115,6 +144,10 @@ class GaussianIntegral:
     def _as_inputs(self, values: Values) -> list[Node]:
         pairs = zip(self._inputs, self._places, strict=True)
         return [reshape(self._table.node(values.taken(own)), node.shape) for node, own in pairs]
+
+
+def _as_products(matrix: Lower) -> Products:
+    return Products(*matrix, Values.of_numbers(np.ones(len(matrix.rows))))
 
 
 def _independent(matrix: Lower, is_left: Array) -> Array:

@@ -44,7 +44,7 @@ class Values(NamedTuple):
     def of_numbers(cls, numbers: Array) -> Values:
         return cls(numbers.astype(float).ravel(), np.full(numbers.size, ONE))
 
-    def taken(self, index: Array) -> Values:
+    def taken(self, index: Array | list[int]) -> Values:
         return Values(self.weight[index], self.entry[index])
 
     def scaled(self, factor: Array | float) -> Values:

@@ -120,6 +120,10 @@ def cholesky(apply: Apply, x: Node) -> Node:
     return _matrix_function(apply, x, partial(_or_nan, factorise))
 
 
+def lower_root(x: Node) -> Node:
+    return cholesky(_apply_of(pt.linalg.cholesky, x.ndim), x)
+
+
 def inverse(apply: Apply, x: Node) -> Node:
     return _matrix_function(_apply_of(pt.linalg.inv, x.ndim), x, partial(_or_nan, np.linalg.inv))
 
@@ -165,7 +169,7 @@ def solve(apply: Apply, matrix: Node, right: Node) -> Any:
         case "gen":
             return _solved(apply, [inverse(apply, matrix)], right)
         case "pos":
-            root = _triangular_inverse(cholesky(_apply_of(pt.linalg.cholesky, matrix.ndim), matrix), lower=True)
+            root = _triangular_inverse(lower_root(matrix), lower=True)
             return _solved(apply, [root, _transposed(root)], right)
     return one_at_a_time(apply, [matrix, right])
 

@@ -1,0 +1,132 @@
+"""Gaussian blocks integrated out in closed form, against dense algebra on PyMC's own density."""
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+from scipy import sparse, special, stats
+
+from pymc_laplace.contracts.approximation import log_normal
+from pymc_laplace.density.bound import BoundModel
+from pymc_laplace.density.collapsed import Collapsed, gaussian_block
+from pymc_laplace.density.graphs import ModelGraphs
+from pymc_laplace.tape import Budget, TooDearError
+from tests.helpers import Grid, assert_evidence, assert_moments, differences, draws_of, fit, pymc_logp
+
+RNG = np.random.default_rng(0)
+GROUP, X, Y = np.arange(12) % 4, RNG.normal(size=(12, 2)), RNG.normal(size=12)
+AMPLE = Budget(np.inf, np.inf)
+
+
+def scale(name="scale", **options):
+    return pm.HalfNormal(name, **options)
+
+
+def root(size=2):
+    return pm.LKJCholeskyCov("root", n=size, eta=2, sd_dist=pm.HalfNormal.dist(shape=size))[0]
+
+
+def by_hand():
+    x, weights = pm.Normal("x", shape=(4, 3)), scale(shape=3)
+    pm.Potential("products", -(x[:, 0] * x[:, 1]).sum() / 4 - pt.trace(x.T @ (x * weights)) + (weights * x[0]).sum())
+    return x.ravel()
+
+
+MEANS = {
+    "centred": lambda: pm.Normal("x", pm.Normal("mean", 1, 2), scale(), shape=4)[GROUP],
+    "a scale for each": lambda: (scale(shape=3) * pm.Normal("x", shape=(4, 3))).ravel(),
+    "crossed": lambda: scale() * pm.Normal("x", shape=4)[GROUP] + pm.Normal("z", 0, scale("b"), shape=3).repeat(4),
+    "slopes": lambda: ((pm.Normal("x", shape=(4, 2)) @ root().T)[GROUP] * X).sum(axis=1) + X @ pm.Normal("b", shape=2),
+    "centred slopes": lambda: pm.MvNormal("x", pm.Normal("mean", shape=3), chol=root(3), shape=(4, 3)).ravel(),
+    "loadings": lambda: (pm.Normal("x", shape=(4, 2)) @ pm.Normal("loadings", shape=(2, 3))).ravel(),
+    "zero sum": lambda: pm.ZeroSumNormal("x", sigma=scale(), shape=4)[GROUP],
+    "autoregression": lambda: pm.AR("x", pm.Uniform("rho", -1, 1)[None], scale(), init_dist=pm.Normal.dist(), shape=12),
+    "summed steps": lambda: (scale() * pm.Normal("x", shape=12)).cumsum() + pt.sin(pm.Normal("rate") * X[:, 0]),
+    "sparse": lambda: pt.dot(sparse.random(12, 5, 0.4, rng=0).toarray(), pm.Normal("x", 0, scale(), shape=5)),
+    "switched": lambda: pt.switch(X[:, 0] > pm.Normal("cut"), x := pm.Normal("x", shape=12), 2 * x[::-1] + 1),
+    "set into data": lambda: pt.set_subtensor(pt.as_tensor(X[:, 0])[2:7], pm.Normal("x", 1, scale(), shape=5)),
+    "by hand": by_hand,
+}
+
+
+def collapsed(model, budget=AMPLE):
+    bound = BoundModel(ModelGraphs(model))
+    return Collapsed(bound, gaussian_block(bound), budget)
+
+
+@pytest.mark.parametrize("kind", MEANS)
+def test_the_integral_its_gradient_and_the_draws_are_exact(kind):
+    with pm.Model() as model:
+        pm.Normal("y", MEANS[kind](), scale("noise"), observed=Y)
+    found, rng, (logp, start) = collapsed(model), np.random.default_rng(1), pymc_logp(model)
+    size, point = found.block.size, found.start + rng.normal(0, 0.3, found.space.size)
+    assert "x" in found.block.shapes
+    own, units = np.setdiff1d(np.arange(len(start)), found.columns), np.vstack([np.zeros(size), np.eye(size)])
+    joint, log_volume = found.with_block(np.tile(point, (size + 1, 1)), units)
+    value, slope = found.density.logp_grad(point[None])
+
+    # A quadratic with these values along all pairs of axes is the standard normal's.
+    noise = rng.normal(size=(size + 3, size))
+    others = found.with_block(np.tile(point, (len(noise), 1)), noise)[0]
+    expected = list(map(logp, np.vstack([joint, others]))) + log_volume[0] - log_normal(np.vstack([units, noise]))
+    np.testing.assert_allclose(expected, value[0], atol=1e-8)
+    volume = np.linalg.slogdet(joint[1:, own] - joint[0, own])[1] + found.chart.log_jacobian(point)
+    assert log_volume[0] == pytest.approx(volume)
+    np.testing.assert_allclose(slope[0], differences(lambda x: found.density.logp(x[None])[0], point), atol=1e-5)
+
+
+def grouped(rows, groups=20):
+    with pm.Model() as model:
+        effects = pm.Normal("x", pm.Normal("mean"), scale(), shape=groups)
+        pm.Normal("y", effects[np.arange(rows) % groups], scale("noise"), observed=RNG.normal(size=rows))
+    return model
+
+
+def test_rows_fold_into_their_sufficient_statistics():
+    assert collapsed(grouped(20_000)).density.cost == collapsed(grouped(200)).density.cost
+
+
+def test_a_dear_integral_is_refused():
+    with pytest.raises(TooDearError):
+        collapsed(grouped(2_000, 1_000), Budget(np.inf, 500))
+
+
+def test_a_thousand_scales_have_their_exact_gradient():
+    y, log_sds = RNG.normal(size=(3, 1_000)), RNG.normal(size=1_000)
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("x", 0, pm.LogNormal("sd", shape=1_000), shape=y.shape), 1, observed=y)
+    (value,), (slope,), variances = *collapsed(model).density.logp_grad(log_sds[None]), 1 + np.exp(2 * log_sds)
+    assert value == pytest.approx(stats.norm.logpdf(y, 0, np.sqrt(variances)).sum() + stats.norm.logpdf(log_sds).sum())
+    np.testing.assert_allclose(slope, (y**2 / variances - 1).sum(axis=0) * special.expit(2 * log_sds) - log_sds)
+
+
+def test_the_fit_has_joint_draws_and_the_evidence():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("x", 0, pm.Uniform("sd", 0, 100), shape=12), 0.8, observed=Y)
+    result = fit(model, store_lp=True)
+    grid = Grid(
+        lambda sd: stats.norm.logpdf(Y, 0, np.hypot(0.8, sd[:, None])).sum(1) - np.log(100), np.arange(0.001, 5, 0.002)
+    )
+    share = grid.mesh[0] ** 2 / (0.8**2 + grid.mesh[0] ** 2)
+    mean, sd = grid.moments(share)
+    assert_moments(draws_of(result, "x"), mean * Y, np.sqrt(mean * 0.8**2 + (sd * Y) ** 2))
+    assert_moments(draws_of(result, "sd"), *grid.moments(grid.mesh[0]))
+    assert_evidence(result, grid.log_evidence)
+    assert (result["laplace"].attrs["method"], result["laplace"].attrs["latent"]) == ("nested", "x")
+    point = np.append(special.logit(draws_of(result, "sd")[0] / 100), draws_of(result, "x")[0])
+    assert result["sample_stats"]["lp"][0, 0] == pytest.approx(pymc_logp(model)[0](point))
+    assert_moments(draws_of(fit(model, var_names=["sd"], store_lp=False), "sd"), *grid.moments(grid.mesh[0]))
+
+
+def test_an_integral_that_is_lost_in_rounding_is_not_used():
+    """The squares of these data cancel to within several units."""
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("x", 3e6, scale(), shape=12), 0.8, observed=Y + 3e6)
+    grid = Grid(
+        lambda sd: stats.norm.logpdf(Y, 0, np.hypot(0.8, sd[:, None])).sum(1) + stats.halfnorm.logpdf(sd),
+        np.arange(0.001, 5, 0.002),
+    )
+    result = fit(model)
+    assert "integra" in result["laplace"].attrs["tried"]
+    assert_moments(draws_of(result, "scale"), *grid.moments(grid.mesh[0]))
+    assert_evidence(result, grid.log_evidence)
