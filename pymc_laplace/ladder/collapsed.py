@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from pymc_laplace.contracts.approximation import Refusal, columns, log_normal
-from pymc_laplace.contracts.fit import Request
+from pymc_laplace.contracts.fit import Fit, Request
 from pymc_laplace.density.collapsed import Collapsed, gaussian_block
 from pymc_laplace.density.outputs import Outputs
 from pymc_laplace.errors import LaplaceError, UnservedError, quoted
@@ -46,15 +46,18 @@ def collapsed(problem: Problem, solve: Callable[[Problem], Outcome]) -> Outcome 
         return Refusal("")
     request, names = problem.request, [variable.name for variable in model.block.variables]
     require_draws(request.count, len(request.wanted))
+    outer = _posed(problem, model)
     try:
-        fit, origin = solve(_posed(problem, model))
+        if outer.is_surveyed and not outer.survey.peak.is_maximum:
+            return Refusal("")
+        fit, origin = solve(outer)
     except UnservedError as error:
         return Refusal(f"with {quoted(names)} integrated out, {error.reason}")
     except LaplaceError:  # whatever is wrong with the model, the joint density shows it in the user's own terms
         return Refusal("")
     if not _rounding(problem, model, fit.draws[:: -(-request.count // _AUDITED)]) < _MOST_ROUNDING:
         return Refusal(f"the integral over {quoted(names)} is lost in rounding")
-    draws, stats = _joint_draws(problem, model, fit.draws)
+    draws, stats = _joint_draws(problem, model, fit)
     centre = (
         None if origin.centre is None else model.with_block(origin.centre[None], np.zeros((1, model.block.size)))[0][0]
     )
@@ -97,9 +100,9 @@ def _rounding(problem: Problem, model: Collapsed, points: Array) -> float:
     )
 
 
-def _joint_draws(problem: Problem, model: Collapsed, points: Array) -> tuple[Array, dict[str, Array]]:
+def _joint_draws(problem: Problem, model: Collapsed, fit: Fit) -> tuple[Array, dict[str, Array]]:
     progress.stage("Drawing the latent block")
-    request = problem.request
+    request, points = problem.request, fit.draws
     if not request.with_logp and np.isin(request.wanted, model.columns).all():
         return model.chart.to_model(points)[:, np.searchsorted(model.columns, request.wanted)], {}
     draws, logp = np.empty((len(points), len(request.wanted))), np.empty(len(points))
@@ -107,5 +110,5 @@ def _joint_draws(problem: Problem, model: Collapsed, points: Array) -> tuple[Arr
         noise = request.rng.standard_normal((len(points[block]), model.block.size))
         joint, log_volume = model.with_block(points[block], noise)
         draws[block] = columns(joint, request.wanted)
-        logp[block] = model.density.logp(points[block]) + log_normal(noise) - log_volume if request.with_logp else 0
-    return draws, {"lp": logp} if request.with_logp else {}
+        logp[block] = fit.stats["lp"][block] + log_normal(noise) - log_volume
+    return draws, {"lp": logp}

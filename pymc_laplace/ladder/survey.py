@@ -18,7 +18,7 @@ from pymc_laplace.ladder import diagnosis
 from pymc_laplace.methods.gaussian.laplace import Gaussian, at_mode, rough_gaussian
 from pymc_laplace.methods.gaussian.newton import TRIAL_STEPS, Climb, Ending, climb, head_start
 from pymc_laplace.methods.modes.label_switching import Ordering, find_ordering
-from pymc_laplace.methods.modes.mirrors import without_mirror_images
+from pymc_laplace.methods.modes.mirrors import parting_planes, without_mirror_images
 from pymc_laplace.methods.modes.ridges import Ridge, heavy_ridges, tail_regions
 from pymc_laplace.methods.modes.search import Mode, Search, describe, mode_regions, relevant, weighed_log_masses
 from pymc_laplace.support import progress
@@ -127,13 +127,14 @@ def _with_other_modes(
     ordering = _ordering(bound, found, rng)
     found = [mode for mode in found if ordering.holds(mode.peak.point[None])[0]]
     found, shares = relevant(without_mirror_images(found, mirrors))
-    peak = found[0].peak
+    peak, planes = found[0].peak, parting_planes(target, found, mirrors)
 
     def is_inside(points: Array, logp: Array) -> Array:
-        return ordering.holds(points) & (np.abs(points - peak.point)[:, periodic] <= np.pi).all(axis=1)
+        is_in_period = (np.abs(points - peak.point)[:, periodic] <= np.pi).all(axis=1)
+        return ordering.holds(points) & is_in_period & (points @ planes.T > 0).all(axis=1)
 
     gaussians = [Gaussian(_wrapped(periodic, peak.point, g.mean[None])[0], g.factor) for _, g in found]
-    target = Restricted(target, is_inside) if ordering.keys or len(periodic) else target
+    target = Restricted(target, is_inside) if ordering.keys or len(periodic) or len(planes) else target
     log_total = np.inf
     if len(found) > 1 and density.size <= _MOST_WEIGHED and not all(mode.peak.is_maximum for mode in found):
         log_masses = weighed_log_masses(target, gaussians, rng)

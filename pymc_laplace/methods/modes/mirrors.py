@@ -40,6 +40,20 @@ def without_mirror_images(modes: list[Mode], mirrors: list[Array]) -> list[Mode]
     return kept
 
 
+def parting_planes(target: Integrand, modes: list[Mode], mirrors: list[Array]) -> Array:
+    """As rows, the normals of the planes between all the modes and their far images, where those have mass.
+
+    A proposal that strayed across one would count a part of the image, which `with_mirror_image` then adds again.
+    """
+    (peak, main), normals = modes[0], []
+    for signs in mirrors:
+        normal = (signs < 0) * main.mean / main.sd**2
+        gaps = (normal @ g.mean / (np.linalg.norm(g.factor.whiten(normal[None])) + TINY) for _, g in modes)
+        if min(gaps) > _FAR / 2 and target.logp((signs * peak.point)[None])[0] > peak.logp + _NEGLIGIBLE:
+            normals.append(normal)
+    return np.reshape(normals, (-1, target.size))
+
+
 def _is_image(point: Array, gaussian: Gaussian, mirrors: list[Array]) -> bool:
     def distance(point: Array) -> float:
         return float(np.linalg.norm(gaussian.invert(point[None])[1]))
