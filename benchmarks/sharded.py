@@ -7,13 +7,13 @@ from pathlib import Path
 
 import dask.array as da
 import numpy as np
-import psutil
 import pymc as pm
 from distributed import Client, LocalCluster
 from scipy.optimize import fmin_l_bfgs_b
 from scipy.special import expit
 
 from benchmarks import markdown
+from benchmarks.stopwatch import peak_megabytes
 from benchmarks.workloads import LOGISTIC_PRIOR_SD
 from pymc_laplace import fit_laplace
 
@@ -49,11 +49,6 @@ def counted(block: np.ndarray, log: Path) -> np.ndarray:
     with log.open("ab") as file:
         file.write(b".")
     return block
-
-
-def peak_megabytes() -> float:
-    status = Path(f"/proc/{psutil.Process().pid}/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) / 1024
 
 
 def measure(name: str, fit: Callable[[da.Array, da.Array], np.ndarray], folder: Path, memory: str) -> np.ndarray:

@@ -12,6 +12,7 @@ from pytensor.compile.sharedvalue import SharedVariable
 
 from pymc_laplace.adapters.host import Host
 from pymc_laplace.adapters.rebinding import dims_of, rebound
+from pymc_laplace.adapters.tables import require_data
 from pymc_laplace.options import Options, require_choice
 from pymc_laplace.sharded.rounds import InMemory, ShardedFit
 from pymc_laplace.sharded.shards import in_model_order, is_sharded
@@ -19,13 +20,10 @@ from pymc_laplace.sharded.shards import in_model_order, is_sharded
 
 def checked_data(host: Host, data: Any) -> dict[str, Any]:
     """By name."""
-    if not isinstance(data, Mapping | None):
-        raise TypeError(f"`data` must be a dict from the names of `pm.Data` to values, not {type(data).__name__}.")
-    if data and type(host) is not Host:
+    if isinstance(data, Mapping) and data and type(host) is not Host:
         raise TypeError("`data` is for PyMC models. Build a model of Bambi or pymc-marketing on the data instead.")
     known = [variable.name for variable in host.model.data_vars if isinstance(variable, SharedVariable)]
-    if data and not known:
-        raise ValueError(f"`data` got {list(data)}, but the model has no `pm.Data`. Wrap its data in `pm.Data`.")
+    require_data({} if data is None else data, known)
     named = {str(getattr(key, "name", key)): value for key, value in (data or {}).items()}
     for name in named:
         require_choice("data", name, known)

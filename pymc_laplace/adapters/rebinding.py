@@ -8,9 +8,9 @@ import pymc as pm
 import xarray as xr
 from pytensor.compile.sharedvalue import SharedVariable
 
-from pymc_laplace.adapters.tables import in_dtype_of, labels_of
+from pymc_laplace.adapters.tables import along, in_dtype_of, labels_of
 from pymc_laplace.density.copying import private_copy
-from pymc_laplace.result.alignment import Axis, axis_order, is_positions, label_order, reordered
+from pymc_laplace.result.alignment import Axis, is_positions, label_order, reordered
 from pymc_laplace.result.groups import coordinate, group_of
 from pymc_laplace.support.arrays import Array
 
@@ -74,8 +74,7 @@ class _Reader:
 
     def read(self, name: str, given: Any) -> Array:
         dims = dims_of(self._model, name)
-        if isinstance(given, xr.DataArray):
-            given = given.transpose(*(given.dims[k] for k in axis_order(given.dims, dims)))
+        given = along(dims, given)
         value = in_dtype_of(name, given, self._model[name].get_value(borrow=True))
         for position, (dim, labels) in enumerate(zip(dims, labels_of(given, value.ndim), strict=False)):
             if not dim or labels is None or is_positions(labels):

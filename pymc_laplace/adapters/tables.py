@@ -1,5 +1,6 @@
 """Values for a `pm.Data`, from NumPy, pandas or xarray, as plain numbers. `old` is the value that it holds."""
 
+from collections.abc import Mapping, Sequence
 from numbers import Number
 from typing import Any
 
@@ -8,7 +9,22 @@ import pandas as pd
 import xarray as xr
 from scipy import sparse
 
-from pymc_laplace.support.arrays import Array
+from pymc_laplace.result.alignment import axis_order
+from pymc_laplace.support.arrays import Array, holds
+
+
+def require_data(data: Any, known: Sequence[str]) -> None:
+    """`known` names the model's `pm.Data`."""
+    if not isinstance(data, Mapping):
+        raise TypeError(f"`data` must be a dict from the names of `pm.Data` to values, not {type(data).__name__}.")
+    if data and not known:
+        raise ValueError(f"`data` got {list(data)}, but the model has no `pm.Data`. Wrap its predictors in `pm.Data`.")
+
+
+def along(dims: Sequence[Any], given: Any) -> Any:
+    """With any named axes in the order of `dims`."""
+    is_named = isinstance(given, xr.DataArray)
+    return given.transpose(*(given.dims[k] for k in axis_order(given.dims, dims))) if is_named else given
 
 
 def labels_of(given: Any, ndim: int) -> list[pd.Index | None]:
@@ -61,11 +77,10 @@ def _dense(name: str, given: Any) -> Array:
 def in_dtype_of(name: str, given: Any, old: Any) -> Any:
     """As `as_numbers`, for a graph that stays as it was built."""
     value = as_numbers(name, given, old)
-    with np.errstate(invalid="ignore"):
-        cast = value.astype(old.dtype, copy=False)
-    if old.dtype.kind != "f" and cast is not value and (cast != value).sum():
+    if old.dtype.kind != "f" and not holds(old.dtype, value):
         raise ValueError(
             f"`data` for `{name}` must be whole numbers of type {old.dtype}, as the model was built on. "
             "Unless it is an index, build the model on floats."
         )
+    cast = value.astype(old.dtype, copy=False)
     return type(old)(cast) if sparse.issparse(old) else cast

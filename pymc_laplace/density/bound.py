@@ -205,9 +205,11 @@ class BoundModel:
 
     def density_on(self, compile_kwargs: Mapping[str, Any]) -> Density:
         """On the back end that they name, if any."""
-        if compile_kwargs and (key := repr(compile_kwargs)) not in self._compiled:
+        if not compile_kwargs:
+            return self.density
+        if (key := repr(compile_kwargs)) not in self._compiled:
             self._compiled[key] = self.density.compiled(Backend(compile_kwargs))
-        return self._compiled[repr(compile_kwargs)] if compile_kwargs else self.density
+        return self._compiled[key]
 
     def prior_of(self, variables: Sequence[Variable]) -> Density:
         """The prior of `variables` and of all that it depends on."""

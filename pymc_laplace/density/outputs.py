@@ -9,6 +9,7 @@ from pymc_laplace.density.labels import element_label
 from pymc_laplace.density.space import Function
 from pymc_laplace.support.arrays import Array
 from pymc_laplace.tape import Node, RowSlicer, ancestors, dependents
+from pymc_laplace.tape import primitives as prim
 
 
 class Outputs:
@@ -16,10 +17,11 @@ class Outputs:
 
     def __init__(self, bound: BoundModel, names: Sequence[str]) -> None:
         named = dict(zip(bound.outputs(names), names, strict=True)) | {x: v.name for v, x in bound.constrained.items()}
-        space, noise, nodes = bound.space, bound.noise, [*bound.constrained.values(), *named]
+        space, nodes = bound.space, [*bound.constrained.values(), *named]
         nodes = [node for node in dict.fromkeys(nodes) if node.dtype == float and node not in space.nodes]
-        ordered, summed = ancestors(nodes), set(bound.joint.space.nodes).difference(space.nodes)
-        varying, random = dependents(ordered, space.nodes), dependents(ordered, [noise, *summed])
+        ordered = ancestors(nodes)
+        others = {node for node in ordered if node.primitive is prim.INPUT}.difference(space.nodes)
+        varying, random = dependents(ordered, space.nodes), dependents(ordered, others)
         self._space, self._nodes = space, [node for node in nodes if node in varying and node not in random]
         self.owners = np.arange(len(self._nodes)).repeat([node.size for node in self._nodes])
         self._model, self._names = bound.model, [named[node] for node in self._nodes]

@@ -1,7 +1,7 @@
 """A function of the posterior draws that can be computed a few rows at a time, and its linear predictor."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,10 +14,12 @@ from pymc_laplace.tape import (
     apply,
     bounds,
     broadcast,
+    constant,
     degree_of,
     dependents,
     placeholder,
     side_by_side,
+    substituted,
 )
 from pymc_laplace.tape import primitives as prim
 
@@ -103,19 +105,29 @@ class Quantity:
     def predictor(self) -> Quantity | None:
         """The one node of which the output is an elementwise function, if it is affine in the features."""
         features, known = self._features()
-        found, pending = set(), [self.output]
+        if len(found := self._arguments(known)) != 1:
+            return None
+        used = [node for node in ancestors(found, features) if node in features]
+        return Quantity(found[0], used, Program(self.inputs, used)(*self.draws))
+
+    def without_scalars(self) -> Quantity:
+        """With any scalars beside its predictor fixed. They may cancel, as a Gamma's shape does in its mean."""
+        scalars = [node for node in self._arguments(self._features()[1]) if node.size == 1 < self.output.size]
+        middles = (constant(np.median(values, axis=0)) for values in Program(self.inputs, scalars)(*self.draws))
+        return replace(self, output=substituted([self.output], dict(zip(scalars, middles, strict=True)))[0])
+
+    def _arguments(self, known: dict[Node, int]) -> list[Node]:
+        """The affine nodes of which the output is an elementwise function. None if it is not."""
+        found, pending = dict[Node, None](), [self.output]
         while pending:
             node = pending.pop()
             if known.get(node) == 1:
-                found.add(node)
+                found[node] = None
             elif node.primitive.is_elementwise or node.primitive is prim.BROADCAST:
                 pending += [arg for arg in node.args if arg in known]
             else:
-                return None
-        if len(found) != 1:
-            return None
-        used = [node for node in ancestors(found, features) if node in features]
-        return Quantity(found.pop(), used, Program(self.inputs, used)(*self.draws))
+                return []
+        return list(found)
 
 
 def _rebuilt(node: Node, predictor: Node, stand_in: Node, slicer: RowSlicer) -> Node:

@@ -9,6 +9,8 @@ from pytensor.scalar import Cast
 from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor, IncSubtensor, Subtensor
 
+from pymc_laplace.support.arrays import holds
+
 
 def with_data(graph: Any, data: Mapping[Any, Any]) -> tuple[Any, dict[Any, Any]]:
     """The graph and the values of its data. Integer data are widened, so that new values neither round nor overflow."""
@@ -17,8 +19,8 @@ def with_data(graph: Any, data: Mapping[Any, Any]) -> tuple[Any, dict[Any, Any]]
         if _kind(variable) == "f":
             values[variable] = value.astype(float, copy=False)
             continue
-        is_exact = _holds(variable.dtype, value)
-        wide = variable.type.clone(dtype="int64" if _holds("int64", value) else "float64")(variable.name)
+        is_exact = holds(variable.dtype, value)
+        wide = variable.type.clone(dtype="int64" if holds("int64", value) else "float64")(variable.name)
         if not (is_exact and _kind(variable) == "b") and (widened := _widened(graph, variable, wide)) is not None:
             graph, values[wide] = widened, value.astype(wide.dtype)
         elif is_exact:
@@ -29,11 +31,6 @@ def with_data(graph: Any, data: Mapping[Any, Any]) -> tuple[Any, dict[Any, Any]]
                 "since the model uses it as an index, a mask or a count."
             )
     return graph, values
-
-
-def _holds(dtype: str, value: Any) -> bool:
-    with np.errstate(invalid="ignore"):
-        return not (value.astype(dtype) != value).sum()
 
 
 def _widened(graph: Any, variable: Any, wide: Any) -> Any | None:

@@ -55,7 +55,7 @@ def collapsed(problem: Problem, solve: Callable[[Problem], Outcome]) -> Outcome 
         return Refusal(f"with {quoted(names)} integrated out, {error.reason}")
     except LaplaceError:  # whatever is wrong with the model, the joint density shows it in the user's own terms
         return Refusal("")
-    if not _rounding(problem, model, fit.draws[:: -(-request.count // _AUDITED)]) < _MOST_ROUNDING:
+    if not _rounding(problem, model, fit.draws) < _MOST_ROUNDING:
         return Refusal(f"the integral over {quoted(names)} is lost in rounding")
     draws, stats = _joint_draws(problem, model, fit)
     centre = (
@@ -70,7 +70,7 @@ def collapsed(problem: Problem, solve: Callable[[Problem], Outcome]) -> Outcome 
 def _worth_collapsing(problem: Problem) -> Collapsed | None:
     """Under an improper prior, a pivot that is only rounding error could hide an improper posterior."""
     bound, options = problem.bound, problem.options
-    if bound.graphs.improper or options.latent or options.compile_kwargs:
+    if bound.graphs.improper or options.latent:
         return None
     if not 0 < len(block := gaussian_block(bound)) < len(bound.space.variables):
         return None
@@ -85,18 +85,23 @@ def _worth_collapsing(problem: Problem) -> Collapsed | None:
 
 
 def _posed(problem: Problem, model: Collapsed) -> Outer:
+    """On no back end, which would take far longer to compile the elimination than NumPy does to run it."""
     options, start = replace(problem.options, fallback="raise"), model.from_joint(problem.start[None])[0]
     request = Request(problem.request.count, np.arange(model.space.size), False, problem.request.rng)
     mirrors = [signs[model.columns] for signs in problem.mirrors if (signs[model.columns] < 0).any()]
     return Outer(model, model.density, start, Outputs(model, options.var_names), options, request, mirrors, problem)
 
 
-def _rounding(problem: Problem, model: Collapsed, points: Array) -> float:
-    """At any value of the block, the joint density over its conditional one is the integral."""
+def _rounding(problem: Problem, model: Collapsed, draws: Array) -> float:
+    """At any value of the block, the joint density over its conditional one is the integral.
+
+    The outermost draws show where rounding has made further ones impossible, as at a tiny scale.
+    """
+    points = draws[np.unique([*range(0, len(draws), 1 + len(draws) // _AUDITED), *draws.argmin(0), *draws.argmax(0)])]
     noise = problem.request.rng.standard_normal((len(points), model.block.size))
     joint, log_volume = model.with_block(points, noise)
     return float(
-        np.abs(problem.density.logp(joint) + log_volume - log_normal(noise) - model.density.logp(points)).max()
+        np.abs(problem.bound.density.logp(joint) + log_volume - log_normal(noise) - model.density.logp(points)).max()
     )
 
 

@@ -278,7 +278,7 @@ BY_METHOD: dict[str, Sequence[Rung | Detour]] = {
     "auto": _first_in_levels(LADDER),
     "gaussian": [TEXTBOOK],
     "corrected": [RECENTRED, RESHAPED, ADAPTIVE],
-    "nested": _first_in_levels(NESTED),
+    "nested": _first_in_levels([*NESTED, COLLAPSED._replace(rungs=EXACT_IN_THE_LIMIT[:1])]),
     "refined": [rung for rung in LADDER if isinstance(rung, Rung) and rung.method == "refined"],
     "nuts": [],
 }

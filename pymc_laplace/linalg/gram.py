@@ -17,8 +17,8 @@ from pymc_laplace.support.memory import require_dense_block
 from pymc_laplace.support.waiting import interruptibly
 
 _CHUNK_ELEMENTS, _FEW_SLICES = 2**17, 32
-_PRODUCTS_PER_UNIT = 20
-"""The BLAS's multiplications in about a nanosecond."""
+BLAS_GAIN = 20
+"""The BLAS makes about this many multiplications in the time of one elementwise operation."""
 
 
 class Gram:
@@ -108,7 +108,7 @@ def _group_positions(columns: list[Array]) -> tuple[Array, Array]:
 
 
 def _product(left: Array, right: Array) -> Array:
-    return interruptibly(left.size * right.shape[-1] / _PRODUCTS_PER_UNIT, lambda: left @ right)
+    return interruptibly(left.size * right.shape[-1] / BLAS_GAIN, lambda: left @ right)
 
 
 def _chunks(array: Array) -> list[slice]:

@@ -12,7 +12,7 @@ from pymc_laplace.density.hessian import sum_of
 from pymc_laplace.density.space import Function
 from pymc_laplace.density.start import valid_start
 from pymc_laplace.errors import LaplaceError, quoted
-from pymc_laplace.sharded.likelihood import Rows, reads
+from pymc_laplace.sharded.likelihood import Rows, reads, row_count
 from pymc_laplace.support.arrays import Array
 
 TESTED_ROWS = 41
@@ -61,7 +61,7 @@ def _on(graphs: ModelGraphs, rows: Rows) -> BoundModel:
 
 def _pieces(rows: Rows) -> list[Rows]:
     """In reverse, so that a term which reads a row's place shows."""
-    order = np.arange(len(next(iter(rows.values()))))[::-1]
+    order = np.arange(row_count(rows))[::-1]
     return [{name: value[own] for name, value in rows.items()} for own in np.split(order, _CUTS) if len(own)]
 
 

@@ -66,7 +66,11 @@ class RowTerms:
         ), cut.coefficients
 
 
-def as_numbers(rows: Mapping[str, Any], like: Rows) -> Rows:
+def row_count(rows: Rows) -> int:
+    return len(next(iter(rows.values())))
+
+
+def in_dtypes_of(rows: Mapping[str, Any], like: Rows) -> Rows:
     return {name: in_dtype_of(name, value, like[name]) for name, value in rows.items()}
 
 
@@ -74,7 +78,7 @@ class Block:
     """The terms on some rows. Their tape is audited at the `points`, as a whole model's is."""
 
     def __init__(self, terms: RowTerms, rows: Rows, points: Array) -> None:
-        self.length, self._source = len(next(iter(rows.values()))), terms
+        self.length, self._source = row_count(rows), terms
         ends = np.cumsum([np.prod(shape, dtype=int) for shape in terms.coefficients.values()])
         starts = zip(terms.coefficients.items(), np.split(points[0], ends[:-1]), strict=True)
         known = {x: placeholder(start.reshape(shape).T) for (x, shape), start in starts}

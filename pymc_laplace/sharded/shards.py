@@ -10,8 +10,9 @@ import numpy as np
 import xarray as xr
 from pandas.api.types import is_numeric_dtype
 
+from pymc_laplace.adapters.tables import along
 from pymc_laplace.errors import quoted
-from pymc_laplace.result.alignment import Axis, axis_order, reordered
+from pymc_laplace.result.alignment import Axis, reordered
 from pymc_laplace.result.groups import coordinate
 from pymc_laplace.support.arrays import Array
 
@@ -27,7 +28,7 @@ def is_sharded(value: Any) -> bool:
 def in_model_order(name: str, value: Any, dims: Sequence[Any], coords: Mapping[str, Any]) -> Any:
     """Labelled axes and columns go where the model has them."""
     if isinstance(value, xr.DataArray):
-        value = value.transpose(*(value.dims[k] for k in axis_order(value.dims, dims)))
+        value = along(dims, value)
         labelled = {position: value.indexes.get(dim) for position, dim in enumerate(value.dims) if position}
         value = value.data
     else:

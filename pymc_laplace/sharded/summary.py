@@ -15,7 +15,7 @@ from pymc_laplace.density.hessian import sum_of
 from pymc_laplace.density.space import Function
 from pymc_laplace.errors import LaplaceError, quoted
 from pymc_laplace.result.fingerprint import RunningDigest
-from pymc_laplace.sharded.likelihood import Block, Rows, RowTerms, as_numbers
+from pymc_laplace.sharded.likelihood import Block, Rows, RowTerms, in_dtypes_of, row_count
 from pymc_laplace.support.arrays import Array, blocks
 from pymc_laplace.support.memory import keep_freed_memory
 from pymc_laplace.tape import pieces
@@ -45,8 +45,8 @@ class Selection:
 
 
 def random_rows(like: Rows, most: int, number: int, rows: Rows) -> Selection:
-    count = len(next(iter(rows.values())))
-    return Selection.of(as_numbers(rows, like), np.random.default_rng(number).random(count), most, count)
+    count = row_count(rows)
+    return Selection.of(in_dtypes_of(rows, like), np.random.default_rng(number).random(count), most, count)
 
 
 @dataclass(frozen=True)
@@ -105,9 +105,9 @@ class _Task:
 
     def __call__(self, number: int, rows: Rows) -> Any:
         keep_freed_memory()
-        terms, count = cloudpickle.loads(self._terms), len(next(iter(rows.values())))
+        terms, count = cloudpickle.loads(self._terms), row_count(rows)
         spans = blocks(count, -(-count // -(-count // _MOST_ROWS))) if count else ()
-        parts = (as_numbers({name: value[span] for name, value in rows.items()}, terms.like) for span in spans)
+        parts = (in_dtypes_of({name: value[span] for name, value in rows.items()}, terms.like) for span in spans)
         with np.errstate(all="ignore"):
             return reduce(operator.add, (self.on(Block(terms, x, self.points[:1]), x) for x in parts), _Nothing())
 

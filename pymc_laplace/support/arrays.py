@@ -28,3 +28,9 @@ def read_only(array: Array) -> Array:
     view = array.view()
     view.flags.writeable = False
     return view
+
+
+def holds(dtype: Any, value: Any) -> bool:
+    """Whether the type keeps every element of a dense or sparse array as it is."""
+    with np.errstate(invalid="ignore"):
+        return value.dtype == dtype or not (value.astype(dtype) != value).sum()

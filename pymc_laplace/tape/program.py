@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pymc_laplace.linalg.gram import BLAS_GAIN
 from pymc_laplace.support.arrays import Array
 from pymc_laplace.tape import primitives as prim
 from pymc_laplace.tape.kernels import absorbing_multiply
@@ -26,8 +27,6 @@ _STRETCH_FOR_THREADS, _SHORTEST_CALL = 5, _LONG_CALL / 4
 """For threads' sake a batch may leave the cache by this factor. Calls shorter than that gain nothing from them."""
 _MOST_UNTILED, _TILED_BATCH = 0.6, 32
 """The share of elements that may still be stored whole if tiles are to gain; and a batch that keeps the BLAS busy."""
-_BLAS_GAIN = 20
-"""The BLAS makes about this many multiplications in the time of one elementwise operation."""
 
 
 class Program:
@@ -173,9 +172,9 @@ def absorbing_kernel(node: Node) -> Any:
 
 def cost_of_node(node: Node) -> float:
     if node.primitive is prim.MATMUL:
-        return node.size * (1 + node.args[0].shape[-1] / _BLAS_GAIN)
+        return node.size * (1 + node.args[0].shape[-1] / BLAS_GAIN)
     if node.primitive is prim.GRAM:
-        return node.args[2].size * (1 + node.args[0].shape[0] * node.args[1].shape[0] / _BLAS_GAIN)
+        return node.args[2].size * (1 + node.args[0].shape[0] * node.args[1].shape[0] / BLAS_GAIN)
     if node.primitive is prim.OPAQUE:
         return node.data.cost
     return node.primitive.cost * max([node.size, *(arg.size for arg in node.args)])

@@ -6,6 +6,7 @@ import xarray as xr
 from scipy import integrate, special, stats
 
 from pymc_laplace import fit_laplace, predict
+from tests.helpers import draws_of, fit
 
 RNG = np.random.default_rng(0)
 X, GROUP = RNG.normal(size=(300, 3)), RNG.integers(6, size=300)
@@ -170,3 +171,18 @@ def test_bad_input_names_its_cause(fitted, arguments, message):
     model, idata = fitted
     with pytest.raises(ValueError, match=message):
         predict(idata, **{"var_name": "p", "data": {"x": NEW}, "model": model} | arguments)
+
+
+@pytest.mark.parametrize(("power", "method"), [(0, "quadrature"), (1, "draws")])
+def test_a_scalar_beside_the_predictor_is_fixed_only_where_it_cancels(power, method):
+    rng = np.random.default_rng(0)
+    with pm.Model() as model:
+        x, shape = pm.Data("x", rng.normal(size=200)), pm.LogNormal("shape")
+        rate = shape * pm.math.exp(pm.Normal("intercept") + pm.Normal("slope") * x)
+        pm.Gamma("y", shape, rate, observed=rng.gamma(3, 1 / 3, 200))
+        pm.Deterministic("mean", shape ** (1 + power) / rate)
+    result = fit(model)
+    found, draws = predict(result, "mean", model=model), draws_of(result, "mean")
+    assert found.attrs["method"] == method
+    np.testing.assert_allclose((found["mean"] - draws.mean(axis=0)) / draws.std(axis=0), 0, atol=0.02)
+    np.testing.assert_allclose(found["sd"], draws.std(axis=0), rtol=0.1)

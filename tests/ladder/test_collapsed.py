@@ -6,6 +6,7 @@ import pytensor.tensor as pt
 import pytest
 from scipy import sparse, special, stats
 
+from pymc_laplace import LaplaceError
 from pymc_laplace.contracts.approximation import log_normal
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.collapsed import Collapsed, gaussian_block
@@ -130,3 +131,11 @@ def test_an_integral_that_is_lost_in_rounding_is_not_used():
     assert "integra" in result["laplace"].attrs["tried"]
     assert_moments(draws_of(result, "scale"), *grid.moments(grid.mesh[0]))
     assert_evidence(result, grid.log_evidence)
+
+
+def test_scales_below_the_reach_of_rounding_are_not_cut_off():
+    """A twentieth of this posterior lies below 1e-8, where the pivots cancel to nothing."""
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("x", pm.Normal("mean", 0, 2), pm.Gamma("sd", 0.15, 0.15), shape=12), 1, observed=Y)
+    with pytest.raises(LaplaceError, match="lost in rounding"):
+        fit(model, method="nested")

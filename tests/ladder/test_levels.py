@@ -37,7 +37,8 @@ WALKS = {
 
 def model_of(walk):
     with pm.Model() as model:
-        level = pm.Deterministic("level", walk(pm.HalfNormal("sd")))
+        level = pm.Deterministic("level", walk(sd := pm.HalfNormal("sd")))
+        pm.Deterministic("above", level + sd)
         pm.Normal("y", level, NOISE, observed=np.broadcast_to(Y, (2, STEPS)) if level.ndim > 1 else Y)
     return model
 

@@ -58,8 +58,9 @@ def test_a_batch_and_the_hessian_are_the_tapes(backend, build):
 
 
 @pytest.mark.parametrize("backend", ["numba", "jax"])
-@pytest.mark.parametrize("build", [lambda: logistic_model()[0], lambda: eight_schools(False)], ids=["flat", "nested"])
-def test_backends_give_the_default_answer(backend, build, monkeypatch):
+@pytest.mark.parametrize("method", ["auto", "nested"])
+def test_backends_give_the_default_answer(backend, method, monkeypatch):
+    model = eight_schools(False) if method == "nested" else logistic_model()[0]
     linkers, compile_for = set(), backends.CompiledProgram._compile
 
     def recording(program, length):
@@ -67,7 +68,7 @@ def test_backends_give_the_default_answer(backend, build, monkeypatch):
         return compile_for(program, length)
 
     monkeypatch.setattr(backends.CompiledProgram, "_compile", recording)
-    default, compiled = fit(build()), fit(build(), backend=backend)
+    default, compiled = fit(model, method=method), fit(model, method=method, backend=backend)
     assert linkers == {{"numba": "NumbaLinker", "jax": "JAXLinker"}[backend]}
     assert compiled["laplace"].attrs["method"] == default["laplace"].attrs["method"]
     assert float(compiled["laplace"]["log_evidence"]) == pytest.approx(float(default["laplace"]["log_evidence"]))

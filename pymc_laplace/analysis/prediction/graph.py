@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pymc_laplace.adapters.tables import require_data
 from pymc_laplace.analysis.fitted import Fitted
 from pymc_laplace.analysis.prediction.new_data import NewData, new_places
 from pymc_laplace.analysis.rows import Rows
@@ -87,8 +88,5 @@ class GraphPrediction:
 
 def _check_arguments(model: Any, var_name: str, data: Any) -> None:
     require_choice("var_name", var_name, [v.name for v in model.deterministics + model.basic_RVs])
-    if not isinstance(data, Mapping):
-        raise TypeError(f"`data` must be a dict from the names of `pm.Data` to values, not {type(data).__name__}.")
-    if data and not model.data_vars:
-        raise ValueError(f"`data` got {list(data)}, but the model has no `pm.Data`. Wrap its predictors in `pm.Data`.")
-    names_among("data", list(data), [variable.name for variable in model.data_vars])
+    require_data(data, known := [variable.name for variable in model.data_vars])
+    names_among("data", list(data), known)

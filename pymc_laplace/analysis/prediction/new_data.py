@@ -8,9 +8,9 @@ import pandas as pd
 import xarray as xr
 from scipy import sparse
 
-from pymc_laplace.adapters.tables import as_numbers, labels_of
+from pymc_laplace.adapters.tables import along, as_numbers, labels_of
 from pymc_laplace.errors import quoted
-from pymc_laplace.result.alignment import Axis, as_text, axis_order, is_positions, label_order, reordered
+from pymc_laplace.result.alignment import Axis, as_text, is_positions, label_order, reordered
 from pymc_laplace.result.groups import coordinate
 from pymc_laplace.support.arrays import Array
 
@@ -59,8 +59,7 @@ class NewData:
 
     def _read(self, name: str, given: Any) -> Any:
         old, dims = self._model[name].get_value(borrow=True), self._dims(name)
-        if isinstance(given, xr.DataArray):
-            given = given.transpose(*(given.dims[k] for k in axis_order(given.dims, dims)))
+        given = along(dims, given)
         value = as_numbers(name, given, old)
         for position, (dim, labels) in enumerate(zip(dims, labels_of(given, value.ndim), strict=False)):
             if dim:

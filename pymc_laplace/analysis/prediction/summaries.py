@@ -139,6 +139,8 @@ def _choose(found: Quantity, name: str, method: str, tails: Array) -> tuple[str,
     exact = "draws", partial(by_draws, found, tails), found.draw_count * found.width
     is_continuous = all(node.dtype == float for node in found.inputs)
     predictor = found.predictor() if method != "draws" and is_continuous else None
+    if predictor is None and method == "auto" and is_continuous:  # `agrees` holds this to the exact one
+        predictor = (found := found.without_scalars()).predictor()
     if predictor is None:
         if method in ("auto", "draws"):
             return exact

@@ -103,7 +103,7 @@ def correct(
         skew[cols] += (weighted * centred).sum(axis=1) / sd**3
     for design, found, covariance in zip(designs, tilts, covariances, strict=True):
         skew += _skew_outside_clusters(design, found, covariance, factor)
-    slopes = [np.einsum("jin,jn->in", found.whitener, shift) for found, shift in zip(tilts, shifts, strict=True)]
+    slopes = [found.slopes(shift) for found, shift in zip(tilts, shifts, strict=True)]
     return Correction(log_mass, slopes, stretch, skew)
 
 

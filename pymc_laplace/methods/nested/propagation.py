@@ -71,9 +71,17 @@ def _sweep(conditional: Conditional, start: Array, stand_ins: list[StandIn], ord
         return None
     logp += sum(float(tilt.log_mass.sum()) for tilt in tilts)
     mismatch = sum(tilt.mismatch for tilt in tilts) + (0 if conditional.is_quadratic else float(slope @ step))
+    if tilts and mismatch < CONVERGED:
+        mismatch = max(mismatch, _joint_mismatch(conditional, factor, start + step, tilts))
     if not np.isfinite(logp + mismatch):
         return None
     return Sweep(stand_ins, start + step, precision, factor, logp, tilts, covariances, mismatch)
+
+
+def _joint_mismatch(conditional: Conditional, factor: Factor, mean: Array, tilts: list[Tilt]) -> float:
+    """Thousands of rows that each hardly pull may all pull one way."""
+    slope = conditional.slope(mean, [tilt.slopes(tilt.shift) for tilt in tilts], with_rest=False)
+    return float(slope @ factor.solve(slope)) / 2
 
 
 def _tilts(

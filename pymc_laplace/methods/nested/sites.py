@@ -68,6 +68,10 @@ class Tilt:
     """Roughly the sum of the rows' KL divergences from their tilted moments."""
     matched: StandIn
 
+    def slopes(self, shift: Array) -> Array:
+        """Those in the predictors that would move each row's ξ so far."""
+        return np.einsum("jin,jn->in", self.whitener, shift)
+
 
 def tilt(term: Callable[[Array], Array], stand_in: StandIn, mean: Array, covariance: Array, order: int) -> Tilt:
     width = len(mean)

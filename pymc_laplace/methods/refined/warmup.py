@@ -23,6 +23,8 @@ _LOCAL_ACCEPTANCE = 0.35
 """Near the best for a random walk in a few dimensions (Gelman, Roberts and Gilks 1996)."""
 _LONGEST_REACH = 6.0
 """In quarter turns. A trajectory lengthens with the widest sd, and this bounds its cost."""
+_FURTHER = 1.6
+"""On the trajectories of chains that mixed slowly. It gains about a quarter there, and loses as much elsewhere."""
 _SETTLED_SCALE, _SETTLED_DRIFT = 1.6, 3.0
 """The factor by which the widest sd may still change, and the t statistic of the log density's drift."""
 _STRAGGLING = 10.0
@@ -96,6 +98,7 @@ def rewarmed(warm: Warm, points: Array) -> Warm:
     spread = points.swapaxes(0, 1)[:: -(-points.shape[0] * points.shape[1] // (2 * _MOST_FITTED))]
     detail = Detail.SCALES if warm.state.conditions.size else Detail.SHAPES
     warm = _in_new_coordinates(warm, spread.reshape(-1, points.shape[2]), detail)
+    warm = warm._replace(tuning=warm.tuning._replace(duration=_FURTHER * warm.tuning.duration))
     return _window(warm, 2 * _FINAL_TRANSITIONS, 1.0, most_steps=np.inf)[0]
 
 

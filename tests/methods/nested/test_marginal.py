@@ -39,3 +39,14 @@ def test_a_gaussian_block_is_integrated_exactly(tau):
     covariance = 25 + np.diag(tau**2 + SCHOOL_ERRORS**2)
     truth = stats.multivariate_normal(cov=covariance).logpdf(SCHOOL_EFFECTS) + stats.halfnorm.logpdf(tau, 0, 5)
     assert marginal_of(eight_schools(True), "mu", "theta")(np.log([tau])).logp == pytest.approx(truth + np.log(tau))
+
+
+def test_rows_that_all_pull_one_way_are_swept_until_they_agree():
+    """A strong prior holds the effects away from their rows, each of which hardly notices a change of the shape."""
+    rng = np.random.default_rng(0)
+    with pm.Model() as model:
+        effects, shape = pm.Normal("mean", -1, 0.01) + pm.Normal("a", 0, 0.1, shape=100), pm.LogNormal("shape")
+        pm.Gamma("y", shape, shape * pm.math.exp(-effects)[np.arange(8_000) % 100], observed=rng.gamma(3, 1 / 3, 8_000))
+    marginal, points = marginal_of(model, "mean", "a").suited_to(np.ones(1)), 1 + np.linspace(-0.02, 0.02, 9)[:, None]
+    settled = [marginal.suited_to(point).suited_to(point)(point).logp for point in points]
+    np.testing.assert_allclose([marginal(point).logp for point in points], settled, atol=0.02)
