@@ -44,27 +44,19 @@ class Outer(Problem):
 def collapsed(problem: Problem, solve: Callable[[Problem], Outcome]) -> Outcome | Refusal:
     if (model := _worth_collapsing(problem)) is None:
         return Refusal("")
-    request, names = problem.request, [variable.name for variable in model.block.variables]
-    require_draws(request.count, len(request.wanted))
-    outer = _posed(problem, model)
+    require_draws(problem.request.count, len(problem.request.wanted))
+    outer, names = _posed(problem, model), quoted(list(model.block.shapes))
     try:
         if outer.is_surveyed and not outer.survey.peak.is_maximum:
             return Refusal("")
-        fit, origin = solve(outer)
+        outcome = solve(outer)
     except UnservedError as error:
-        return Refusal(f"with {quoted(names)} integrated out, {error.reason}")
+        return Refusal(f"with {names} integrated out, {error.reason}")
     except LaplaceError:  # whatever is wrong with the model, the joint density shows it in the user's own terms
         return Refusal("")
-    if not _rounding(problem, model, fit.draws) < _MOST_ROUNDING:
-        return Refusal(f"the integral over {quoted(names)} is lost in rounding")
-    draws, stats = _joint_draws(problem, model, fit)
-    centre = (
-        None if origin.centre is None else model.with_block(origin.centre[None], np.zeros((1, model.block.size)))[0][0]
-    )
-    column = int(model.columns[fit.check.column]) if 0 <= fit.check.column < len(model.columns) else -1
-    method, notes = "refined" if origin.method == "refined" else "nested", fit.notes | {"latent": ", ".join(names)}
-    fit = replace(fit, draws=draws, stats=stats, check=replace(fit.check, column=column), notes=notes)
-    return Outcome(fit, replace(origin, method=method, centre=centre, mode=None))
+    if not _rounding(problem, model, outcome.fit.draws) < _MOST_ROUNDING:
+        return Refusal(f"the integral over {names} is lost in rounding")
+    return _of_joint(problem, model, outcome)
 
 
 def _worth_collapsing(problem: Problem) -> Collapsed | None:
@@ -103,6 +95,20 @@ def _rounding(problem: Problem, model: Collapsed, draws: Array) -> float:
     return float(
         np.abs(problem.bound.density.logp(joint) + log_volume - log_normal(noise) - model.density.logp(points)).max()
     )
+
+
+def _of_joint(problem: Problem, model: Collapsed, outcome: Outcome) -> Outcome:
+    (fit, origin), centre = outcome, outcome.origin.centre
+    draws, stats = _joint_draws(problem, model, fit)
+    method = "refined" if origin.method == "refined" else "nested"
+    if stats and method == "nested":
+        stats["logq"] = stats["lp"] - fit.log_normalizer.value + np.log(origin.copies)
+    if centre is not None:
+        centre = model.with_block(centre[None], np.zeros((1, model.block.size)))[0][0]
+    column = int(model.columns[fit.check.column]) if 0 <= fit.check.column < len(model.columns) else -1
+    notes = fit.notes | {"latent": ", ".join(model.block.shapes)}
+    fit = replace(fit, draws=draws, stats=stats, check=replace(fit.check, column=column), notes=notes)
+    return Outcome(fit, replace(origin, method=method, centre=centre, mode=None))
 
 
 def _joint_draws(problem: Problem, model: Collapsed, fit: Fit) -> tuple[Array, dict[str, Array]]:

@@ -116,6 +116,8 @@ def test_the_fit_has_joint_draws_and_the_evidence():
     assert (result["laplace"].attrs["method"], result["laplace"].attrs["latent"]) == ("nested", "x")
     point = np.append(special.logit(draws_of(result, "sd")[0] / 100), draws_of(result, "x")[0])
     assert result["sample_stats"]["lp"][0, 0] == pytest.approx(pymc_logp(model)[0](point))
+    logq = pymc_logp(model)[0](point) - grid.log_evidence
+    assert result["sample_stats"]["logq"][0, 0] == pytest.approx(logq, abs=0.05)
     assert_moments(draws_of(fit(model, var_names=["sd"], store_lp=False), "sd"), *grid.moments(grid.mesh[0]))
 
 
