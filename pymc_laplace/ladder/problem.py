@@ -133,6 +133,11 @@ class Problem:
         found = Decoupling.of(self.bound, find_latent(self.bound, np.inf), budget)
         return found and found.refitted(self.start[None], self.request.rng)
 
+    @property
+    def coordinates(self) -> Coordinates:
+        """For the chains."""
+        return self.decoupling or self.centring
+
     @cached_property
     def survey(self) -> Survey:
         is_thorough = self.options.method != "gaussian"
@@ -181,11 +186,11 @@ class Problem:
         elif self.is_multilevel:
             # Around a multilevel model's joint mode, a ridge is a funnel, and Laplace's formula misjudges its mass.
             candidate, found = replace(at_mode.candidate, regions=[self.survey.modes]), self.survey
-            if not (self.centring.is_plain or len(found.shares) * found.copies > 1 or self.has_mirror):
+            if not (self.coordinates.is_plain or len(found.shares) * found.copies > 1 or self.has_mirror):
                 candidate = replace(candidate, approximation=self._around_start())
         else:
             candidate = at_mode.candidate
-        return replace(candidate, coordinates=self.decoupling or self.centring, is_rough=True)
+        return replace(candidate, coordinates=self.coordinates, is_rough=True)
 
     def _around_start(self) -> Transport:
         return around_point(self.start, curvatures(self.density.logp_grad, self.start, self.request.rng))

@@ -132,7 +132,7 @@ def _centring_suffices(problem: Problem) -> bool:
     if isinstance(found, Refusal) or found.nested.note:
         return False
     is_local = problem.density.size <= _SOON_LEARNT or found.coupling < _WEAK_COUPLING
-    return is_local and (bool(problem.decoupling) or not problem.centring.is_plain)
+    return is_local and not problem.coordinates.is_plain
 
 
 def _nested_reshaped(problem: Problem) -> Proposal[Transport] | Refusal:
@@ -155,7 +155,7 @@ def _best_nested(problem: Problem) -> Proposal[Transport] | Refusal:
     if isinstance(proposal := problem.nested, Refusal):
         return proposal
     if _centring_suffices(problem):
-        rough = replace(proposal.candidate, coordinates=problem.decoupling or problem.centring, is_rough=True)
+        rough = replace(proposal.candidate, coordinates=problem.coordinates, is_rough=True)
         return replace(proposal, candidate=rough)
     best = problem.nested_reshaped if isinstance(problem.nested_reshaped, Proposal) else proposal
     coordinates = Centring.of(problem.bound, is_plain=True)
