@@ -47,17 +47,16 @@ def marginal_check(
     if fault := next((text for text, is_present in faults.items() if is_present), ""):
         return Check(failure=fault), Estimate(0.0, np.inf)
     seed = int(rng.integers(2**31))
-    error = _log_error(marginal, hyper, seed) if sweep else Estimate(0.0, 0.0)
+    error = _log_error(marginal, hyper, conditional, sweep, seed) if sweep else Estimate(0.0, 0.0)
     bias = _bias(peak, hyper, error, seed)
     errors = Errors(Error(interpolation + bias.size, bias.se), Error(interpolation + bias.size / 2, bias.se / 2))
     se = math.hypot(interpolation, _BEYOND_NODES * bool(len(hyper)), _HIGHER_ORDERS * error.value, error.se)
     return errors.check(), Estimate(np.nan_to_num(error.value), float(np.nan_to_num(se, nan=np.inf)))
 
 
-def _log_error(marginal: Marginal, hyper: Array, seed: int) -> Estimate:
+def _log_error(marginal: Marginal, hyper: Array, conditional: Conditional, sweep: Sweep | None, seed: int) -> Estimate:
     """The true log density less the marginal's. The same seed picks the same rows, so that differences are precise."""
-    conditional = marginal.model.given(hyper)
-    node, finer, sweep = marginal(hyper), marginal.finer()(hyper), marginal.solve(conditional)
+    node, finer = marginal.node_of(conditional, hyper, sweep), marginal.finer()(hyper)
     if node is None or finer is None or sweep is None:
         return Estimate()
     neglected = remainder(conditional, sweep, np.random.default_rng(seed))
@@ -72,7 +71,8 @@ def _bias(peak: Peak, hyper: Array, error: Estimate, seed: int) -> Error:
     growth = _STEEPEST * np.abs(step[is_scale]).max(initial=0) if is_scale.any() else float(len(step) > 0)
     if (bound := growth * (abs(error.value) + MARGIN * error.se)) < _SLIGHT:
         return Error(bound)
-    beyond = _log_error(peak.marginal, hyper + step, seed)
+    conditional = peak.marginal.model.given(hyper + step)
+    beyond = _log_error(peak.marginal, hyper + step, conditional, peak.marginal.solve(conditional), seed)
     return Error(abs(beyond.value - error.value), abs(beyond.se - error.se))
 
 

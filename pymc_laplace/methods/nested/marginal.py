@@ -81,7 +81,9 @@ class Marginal:
         """None where the latent block has no mode."""
         progress.advance(0, 1)
         conditional = self.model.given(hyper)
-        sweep = self.solve(conditional)
+        return self.node_of(conditional, hyper, self.solve(conditional))
+
+    def node_of(self, conditional: Conditional, hyper: Array, sweep: Sweep | None) -> HyperNode | None:
         node = sweep and self._node(conditional, hyper, sweep)
         if not (sweep and node and np.isfinite(node.logp) and np.isfinite(node.mean).all()):
             return None
