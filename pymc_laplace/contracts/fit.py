@@ -45,6 +45,10 @@ class Check:
         """An empty `failure` changes nothing."""
         return replace(self, failure=failure, column=-1) if failure else self
 
+    def among(self, places: Array) -> Check:
+        """For a larger target, in which these are the coordinates of the one that was checked."""
+        return replace(self, column=int(places[self.column]) if 0 <= self.column < len(places) else -1)
+
     def beside(self, other: Check) -> Check:
         """The worse of each figure. This check's failure comes first."""
         return Check(

@@ -105,9 +105,8 @@ def _of_joint(problem: Problem, model: Collapsed, outcome: Outcome) -> Outcome:
         stats["logq"] = stats["lp"] - fit.log_normalizer.value + np.log(origin.copies)
     if centre is not None:
         centre = model.with_block(centre[None], np.zeros((1, model.block.size)))[0][0]
-    column = int(model.columns[fit.check.column]) if 0 <= fit.check.column < len(model.columns) else -1
     notes = fit.notes | {"latent": ", ".join(model.block.shapes)}
-    fit = replace(fit, draws=draws, stats=stats, check=replace(fit.check, column=column), notes=notes)
+    fit = replace(fit, draws=draws, stats=stats, check=fit.check.among(model.columns), notes=notes)
     return Outcome(fit, replace(origin, method=method, centre=centre, mode=None))
 
 

@@ -17,7 +17,6 @@ from pymc_laplace.density.parts import Division, Part
 from pymc_laplace.errors import LaplaceError
 from pymc_laplace.ladder.explanation import quantity_label
 from pymc_laplace.ladder.problem import Outcome, Problem
-from pymc_laplace.support.arrays import Array
 
 _MOST_PARTS = 32
 """Each takes a tenth of a second or more, so the chains would be sooner on a greater number."""
@@ -40,7 +39,7 @@ def by_parts(problem: Problem, solve: Callable[[Problem], Outcome]) -> Outcome |
             fit, origin = solve(_posed(problem, part))
         except LaplaceError:
             return Refusal(f"one of the posterior's {len(parts)} independent parts failed", int(part.columns[0]))
-        fits.append(_in_whole(fit, part.columns))
+        fits.append(replace(fit, check=fit.check.among(part.columns)))
         draws[:, part.columns] = request.rng.permutation(fit.draws)
         method = "refined" if origin.method == "refined" else method
     # What reads no parameter belongs to no part.
@@ -60,8 +59,3 @@ def _posed(problem: Problem, part: Part) -> Problem:
     options = replace(problem.options, fallback="raise")
     request = replace(problem.request, wanted=np.arange(part.space.size), with_logp=False, keeps_failures=False)
     return Problem(part, part.density, part.start, Outputs(part, options.var_names), options, request, [])
-
-
-def _in_whole(fit: Fit, places: Array) -> Fit:
-    column = fit.check.column
-    return replace(fit, check=replace(fit.check, column=int(places[column]) if 0 <= column < len(places) else -1))

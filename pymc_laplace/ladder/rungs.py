@@ -206,7 +206,7 @@ def _may_be_divided(problem: Problem) -> bool:
     """Relabellings and mirror images are counted for the whole posterior, and weights would miss a funnel's neck."""
     if problem.density.size <= FEW_PARAMETERS or problem.is_multilevel:
         return False
-    return not (problem.density.has_mixture or problem.has_mirror)
+    return not problem.may_have_copies
 
 
 def _is_dear(problem: Problem) -> bool:

@@ -9,10 +9,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 
-from pymc_laplace.support.arrays import Array, Shape, blocks
+from pymc_laplace.support.arrays import Array, Shape, blocks, distinct
 from pymc_laplace.support.memory import require_dense_block
 from pymc_laplace.support.waiting import interruptibly
 
@@ -101,9 +100,7 @@ def _group_positions(columns: list[Array]) -> tuple[Array, Array]:
     varying = [column for column in columns if len(column) > 1]
     labels = np.zeros(len(varying[0]), int)
     for column in varying:
-        labels, distinct = pd.factorize(labels * (column.max() + 1) + column)
-    first = np.empty(len(distinct), int)
-    first[labels] = np.arange(len(labels))
+        labels, first = distinct(labels * (column.max() + 1) + column)
     return labels, first
 
 

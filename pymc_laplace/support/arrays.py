@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 type Array = np.ndarray[Any, Any]
 type Shape = tuple[int, ...]
@@ -34,3 +35,11 @@ def holds(dtype: Any, value: Any) -> bool:
     """Whether the type keeps every element of a dense or sparse array as it is."""
     with np.errstate(invalid="ignore"):
         return value.dtype == dtype or not (value.astype(dtype) != value).sum()
+
+
+def distinct(keys: Array) -> tuple[Array, Array]:
+    """A number for each key, equal where they are; and one place of each number."""
+    numbers, found = pd.factorize(keys)
+    places = np.empty(len(found), int)
+    places[numbers] = np.arange(len(keys))
+    return numbers, places

@@ -20,6 +20,17 @@ def element_ids(shape: Shape, start: int = 0) -> Array:
     return np.arange(start, start + math.prod(shape)).reshape(shape)
 
 
+def stretched(shape: Shape, target: Shape) -> Array:
+    """The element that each one of a broadcast array repeats."""
+    return np.broadcast_to(element_ids(shape), target).ravel()
+
+
+def places_of(nodes: Sequence[Node], start: int = 0) -> list[Array]:
+    """Of each node's elements in a vector that holds them in PyTensor's order, one node after another."""
+    starts = np.cumsum([start, *(node.size for node in nodes)])
+    return [element_ids(node.shape[::-1], at).T.ravel() for node, at in zip(nodes, starts, strict=False)]
+
+
 def slices_along(shape: Shape, axes: Sequence[int]) -> list[Array]:
     """The element numbers of each slice that a reduction over `axes` combines."""
     ids = np.moveaxis(element_ids(shape), axes, range(len(axes)))

@@ -16,6 +16,7 @@ from pymc_laplace.tape.moves import (
     gather,
     origins,
     pad,
+    places_of,
     reshape,
     slices_along,
     without_units,
@@ -50,11 +51,9 @@ class Tangents:
         self.sums: list[Bundle] = []
         """Long sums, which stand in as extra columns after the parameters."""
         self._known: dict[Node, Tangent] = {}
-        start = 0
-        for node in inputs:
-            cols = element_ids(node.shape[::-1], start).T[None]
+        for node, places in zip(inputs, places_of(inputs), strict=True):
+            cols = places.reshape(1, *node.shape)
             self._known[node] = _unscaled([Block(full((1,) * cols.ndim, 1.0), cols)])
-            start += node.size
         self._varying = dependents(ancestors(outputs), inputs)
 
     def __getitem__(self, node: Node) -> Tangent:

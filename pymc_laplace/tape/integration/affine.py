@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from pymc_laplace.support.arrays import Array
+from pymc_laplace.support.arrays import Array, distinct
 from pymc_laplace.tape import primitives as prim
 from pymc_laplace.tape.derivatives.tangents import UnstructuredError, as_weighted_sum, product_shapes
 from pymc_laplace.tape.elementwise import subtract
-from pymc_laplace.tape.integration.table import ONE, Table, Values, distinct, stretched
-from pymc_laplace.tape.moves import element_ids, origins
+from pymc_laplace.tape.integration.table import ONE, Table, Values
+from pymc_laplace.tape.moves import origins, places_of, stretched
 from pymc_laplace.tape.node import Node, ancestors
 
 
@@ -119,12 +119,6 @@ class Affines:
         owners, first = distinct(targets[rows] * (self.size + 1) + places) if len(targets) > count else _each(len(rows))
         sums = self._table.sums(values, factors.taken(rows), owners, len(first))
         return self._of(targets[rows[first]], sums, places[first], count)
-
-
-def places_of(inputs: Sequence[Node]) -> list[Array]:
-    """Of each input's elements in x, which holds them in PyTensor's order, one input after another."""
-    starts = np.cumsum([0, *(node.size for node in inputs)])
-    return [element_ids(node.shape[::-1], start).T.ravel() for node, start in zip(inputs, starts, strict=False)]
 
 
 def product_elements(node: Node, table: Table) -> tuple[Array, Array, Array]:

@@ -15,11 +15,10 @@ from scipy import sparse
 from pymc_laplace.support.arrays import Array
 from pymc_laplace.tape.derivatives.tangents import UnstructuredError
 from pymc_laplace.tape.elementwise import add, multiply
-from pymc_laplace.tape.integration.affine import places_of
 from pymc_laplace.tape.integration.quadratic import Lower, Products, quadratic_form, summed
 from pymc_laplace.tape.integration.table import Budget, Table, Values
 from pymc_laplace.tape.lower.linalg import lower_root
-from pymc_laplace.tape.moves import element_ids, reshape
+from pymc_laplace.tape.moves import element_ids, places_of, reshape
 from pymc_laplace.tape.node import Node
 
 _SLACK = 2

@@ -6,14 +6,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from pymc_laplace.support.arrays import Array
+from pymc_laplace.support.arrays import Array, distinct
 from pymc_laplace.tape import primitives as prim
 from pymc_laplace.tape.derivatives.gradient import adjoints, gradient
 from pymc_laplace.tape.derivatives.rebuilding import substituted
 from pymc_laplace.tape.elementwise import add
-from pymc_laplace.tape.integration.affine import Affine, Affines, places_of, product_elements
-from pymc_laplace.tape.integration.table import Table, Values, distinct, stretched
-from pymc_laplace.tape.moves import broadcast
+from pymc_laplace.tape.integration.affine import Affine, Affines, product_elements
+from pymc_laplace.tape.integration.table import Table, Values
+from pymc_laplace.tape.moves import broadcast, places_of, stretched
 from pymc_laplace.tape.node import Node, ancestors, full
 from pymc_laplace.tape.reductions import total
 from pymc_laplace.tape.structure.degree import degrees

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from pymc_laplace.support.arrays import Array
+from pymc_laplace.support.arrays import Array, distinct
 from pymc_laplace.tape import primitives as prim
 from pymc_laplace.tape.elementwise import apply, cast, multiply
-from pymc_laplace.tape.moves import element_ids, gather, origins, sparse_map
+from pymc_laplace.tape.moves import gather, origins, sparse_map, stretched
 from pymc_laplace.tape.node import Node, constant
 
 ONE = 0
@@ -137,19 +137,6 @@ class Table:
             return self.entered(products).entry[columns][number]
         matrix = sparse.csr_array((terms.data, columns, terms.indptr), (len(first), len(used)))
         return self.entered(sparse_map(matrix, products, (len(first),))).entry[number]
-
-
-def distinct(keys: Array) -> tuple[Array, Array]:
-    """A number for each key, equal where they are; and one place of each number."""
-    numbers, found = pd.factorize(keys)
-    places = np.empty(len(found), int)
-    places[numbers] = np.arange(len(keys))
-    return numbers, places
-
-
-def stretched(shape: tuple[int, ...], target: tuple[int, ...]) -> Array:
-    """The element that each one of a broadcast array repeats."""
-    return np.broadcast_to(element_ids(shape), target).ravel()
 
 
 def _hashed(numbers: Array, weights: Array) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from pymc_laplace.support.arrays import Array, Shape
 from pymc_laplace.tape import primitives as prim
-from pymc_laplace.tape.moves import element_ids, origins
+from pymc_laplace.tape.moves import element_ids, origins, places_of, stretched
 from pymc_laplace.tape.node import Node, ancestors
 
 ONE = 0
@@ -70,9 +70,7 @@ class Plan:
     def __init__(self, inputs: Sequence[Node], outputs: Sequence[Node]) -> None:
         self.steps, self.blocks = list[Step](), [range(1)]
         self.inputs, self._known = self._new_block(sum(node.size for node in inputs)), dict[Node, Polynomial]()
-        start = self.inputs.start
-        for node in inputs:
-            self._known[node], start = _rows(element_ids(node.shape[::-1], start).T), start + node.size
+        self._known |= zip(inputs, map(_rows, places_of(inputs, self.inputs.start)), strict=True)
         needed = [node for node in ancestors(outputs, inputs) if node not in self._known]
         self._uses = Counter([*outputs, *(arg for node in needed for arg in set(node.args))])
         self._items = [node for node in needed if node.primitive is prim.ITEM]
@@ -107,7 +105,7 @@ class Plan:
             case prim.GATHER | prim.RESHAPE | prim.TRANSPOSE | prim.BROADCAST:
                 return self._taken(self._of(args[0]), origins(node)[0])
             case prim.SUM:
-                return _rows(self._summed(self._of(args[0]), _stretched(node.shape, args[0].shape), node.size))
+                return _rows(self._summed(self._of(args[0]), stretched(node.shape, args[0].shape), node.size))
             case prim.SPARSE:
                 entries = node.data.tocoo()
                 parts = [part.scaled(entries.data) for part in self._taken(self._of(args[0]), entries.col)]
@@ -119,7 +117,7 @@ class Plan:
         return self._call(node)
 
     def _spread(self, node: Node, shape: Shape) -> Polynomial:
-        return self._of(node) if node.shape == shape else self._taken(self._of(node), _stretched(node.shape, shape))
+        return self._of(node) if node.shape == shape else self._taken(self._of(node), stretched(node.shape, shape))
 
     def _taken(self, polynomial: Polynomial, index: Array) -> Polynomial:
         """What would be computed more than once is stored first."""
@@ -188,9 +186,9 @@ class Plan:
         if not is_small and node.size * inner > _MOST_REREAD * max(left.size, right.size, node.size):
             return self._call(node)
         shape = (*node.shape[:-1], inner, node.shape[-1])
-        first = self._taken(self._of(left), _stretched((*left.shape, 1), shape))
-        second = self._taken(self._of(right), _stretched((*right.shape[:-2], 1, *right.shape[-2:]), shape))
-        owners = _stretched((*node.shape[:-1], 1, node.shape[-1]), shape)
+        first = self._taken(self._of(left), stretched((*left.shape, 1), shape))
+        second = self._taken(self._of(right), stretched((*right.shape[:-2], 1, *right.shape[-2:]), shape))
+        owners = stretched((*node.shape[:-1], 1, node.shape[-1]), shape)
         return _rows(self._summed(self._times(first, second), owners, node.size))
 
     def _call(self, node: Node) -> Polynomial:
@@ -220,7 +218,3 @@ def _is_linear(polynomial: Polynomial) -> bool:
 
 def _is_zero(polynomial: Polynomial) -> bool:
     return not any(part.weight.any() for part in polynomial)
-
-
-def _stretched(shape: Shape, target: Shape) -> Array:
-    return np.broadcast_to(element_ids(shape), target)
