@@ -15,7 +15,7 @@ from pymc_laplace.support.arrays import Array, blocks
 
 FEWEST_EFFECTIVE = 2_000
 """With so many effective draws, the promised 0.1 sd is 4.5 Monte Carlo errors."""
-_FEWEST_FOR_ONE = 900
+FEWEST_FOR_ONE = 900
 """The same for the worst single quantity, at 3 Monte Carlo errors."""
 _BLOCK_COLUMNS = 256
 """Quantities are taken in blocks, to bound temporary arrays. Any moderate number would do."""
@@ -49,7 +49,7 @@ class Noise:
     @property
     def shortfall(self) -> float:
         """The factor by which the draws must grow."""
-        return _FEWEST_FOR_ONE / self.ess
+        return FEWEST_FOR_ONE / self.ess
 
     def check(self, method: str) -> Check:
         failure = f"{method} reached only {self.ess:.0f} effective draws of one quantity" if self.shortfall > 1 else ""

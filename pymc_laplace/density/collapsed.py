@@ -1,6 +1,6 @@
 """A model without the block in which it is Gaussian, as the ladder sees it, and the way back to joint draws."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -15,7 +15,10 @@ from pymc_laplace.density.space import Function, Space, Variable
 from pymc_laplace.linalg.base import Precision
 from pymc_laplace.linalg.dense import DensePrecision
 from pymc_laplace.support.arrays import Array
-from pymc_laplace.tape import Budget, GaussianIntegral, Node, ancestors, degrees, dependents, substituted
+from pymc_laplace.tape import GaussianIntegral, Node, WideIntegral, ancestors, degrees, dependents, substituted
+
+type Integrate = Callable[[Sequence[Node], Sequence[Node]], GaussianIntegral | WideIntegral]
+"""From terms and the inputs to integrate over."""
 
 
 def gaussian_block(bound: BoundModel) -> list[Variable]:
@@ -44,7 +47,7 @@ class _Marginal(Density):
 class Collapsed(BoundModel):
     """Its variables are the others, in the coordinates of `chart`. The integral is the term of the block's first."""
 
-    def __init__(self, joint: BoundModel, block: Sequence[Variable], budget: Budget) -> None:
+    def __init__(self, joint: BoundModel, block: Sequence[Variable], integrate: Integrate) -> None:
         self._inherit(joint)
         self._joint, self.block, outer = joint, Space(block), [v for v in joint.space.variables if v not in block]
         self.columns, self.chart = joint.space.coordinates(outer), Chart(Space(outer))
@@ -55,7 +58,7 @@ class Collapsed(BoundModel):
         terms = dict(zip(joint.merged_terms, self._own(list(joint.merged_terms.values())), strict=True))
         reading = dependents(ancestors(terms.values()), self.block.nodes)
         read = {factor: term for factor, term in terms.items() if term in reading}
-        self._integral = GaussianIntegral(list(read.values()), self.block.nodes, budget)
+        self._integral = integrate(list(read.values()), self.block.nodes)
         self.terms = terms | dict(zip(read, self._integral.rests, strict=True))
         added = {v.rv: logs for v, (_, logs) in found.items()} | {block[0].rv: self._integral.log_value}
         self.terms |= {factor: sum_of([self.terms[factor], node]) for factor, node in added.items()}

@@ -1,6 +1,7 @@
 """The Hessian of a list of terms, each by the best means that it allows."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from pymc_laplace.tape import (
     Tangents,
     UnstructuredError,
     add,
+    element_ids,
     gradient,
     is_transparent,
     multiply,
@@ -88,8 +90,8 @@ class Hessian:
         parts: list[Entries | Products] = [*self._entries, *self._products]
         self.rows = np.concatenate([np.zeros(0, int), *(part.rows for part in parts)])
         self.cols = np.concatenate([np.zeros(0, int), *(part.cols for part in parts)])
-        self.extra = len(self._tangents.sums)
-        sums = [block.values for bundle in self._tangents.sums for block in bundle]
+        self.extra = self._tangents.extra
+        sums = [block.values for bundle, _ in self._tangents.sums for block in bundle]
         self._program = compiler([*space.nodes, *fixed], [*(entries.values for entries in self._entries), *sums])
 
     @property
@@ -118,10 +120,17 @@ class Hessian:
         """The entries' values, and the long sums that the extra coordinates stand for."""
         results = iter(self._program.safely(*arrays))
         values = [next(results)[0] for _ in self._entries] + [part(arrays) for part in self._products]
-        size = self._space.size
-        sums = np.zeros((self.extra, size + self.extra))
-        for row, bundle in zip(sums, self._tangents.sums, strict=True):
+        return np.concatenate([np.zeros(0), *values]), self._sums(results)
+
+    def _sums(self, slopes: Iterator[Array]) -> Array:
+        """A later one may read an earlier one."""
+        size, width, done = self._space.size, self._space.size + self.extra, 0
+        sums = np.zeros((self.extra, size))
+        for bundle, shape in self._tangents.sums:
+            rows = np.zeros((math.prod(shape), width))
             for block in bundle:
-                row += np.bincount(block.cols.ravel(), next(results).ravel(), len(row))
-            row[:size] += row[size:] @ sums[:, :size]
-        return np.concatenate([np.zeros(0), *values]), sums[:, :size]
+                places, values = np.broadcast_arrays(block.cols + width * element_ids(shape), next(slopes)[0])
+                rows += np.bincount(places.ravel(), values.ravel(), rows.size).reshape(rows.shape)
+            sums[done : done + len(rows)] = rows[:, :size] + rows[:, size : size + done] @ sums[:done]
+            done += len(rows)
+        return sums

@@ -42,5 +42,5 @@ class Rounding:
             pairs.extend(part for pair in found.items() for part in pair)
             return True
 
-        partition(self._density.terms, add)
+        partition(self._density.split_terms, add)
         return Program(space.nodes, pairs)

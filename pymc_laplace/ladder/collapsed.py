@@ -4,22 +4,25 @@ Only methods that are exact in the limit serve the others, since the block's own
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from pymc_laplace.contracts.approximation import Refusal, columns, log_normal
 from pymc_laplace.contracts.fit import Fit, Request
-from pymc_laplace.density.collapsed import Collapsed, gaussian_block
+from pymc_laplace.density.bound import BoundModel
+from pymc_laplace.density.collapsed import Collapsed, Integrate, gaussian_block
 from pymc_laplace.density.outputs import Outputs
+from pymc_laplace.density.space import Variable
 from pymc_laplace.errors import LaplaceError, UnservedError, quoted
 from pymc_laplace.ladder.problem import FEW_PARAMETERS, Outcome, Problem
 from pymc_laplace.ladder.work import affordable_marginal, budget_for
 from pymc_laplace.support import progress
 from pymc_laplace.support.arrays import BLOCK_ELEMENTS, Array, blocks
 from pymc_laplace.support.memory import require_draws
-from pymc_laplace.tape import NoDerivativeError, TooDearError, UnstructuredError
+from pymc_laplace.tape import GaussianIntegral, NoDerivativeError, TooDearError, UnstructuredError, WideIntegral
 
 _AUDITED, _MOST_ROUNDING = 64, 0.01
 """The draws at which the integral is held to the joint density; and an error that moves an sd by under 1%."""
@@ -66,14 +69,20 @@ def _worth_collapsing(problem: Problem) -> Collapsed | None:
         return None
     if not 0 < len(block := gaussian_block(bound)) < len(bound.space.variables):
         return None
-    cost = affordable_marginal(problem.density, bound.space.size - sum(variable.size for variable in block))
-    try:
-        model = Collapsed(bound, block, budget_for(problem.density, cost))
-    except TooDearError, UnstructuredError, NoDerivativeError:
-        return None
-    if model.density.cost > cost:
-        return None
-    return model if np.isfinite(model.density.logp(model.from_joint(problem.start[None]))[0]) else None
+    model = _integrated(bound, block, WideIntegral) or _eliminated(problem, block)
+    return model if model and np.isfinite(model.density.logp(model.from_joint(problem.start[None]))[0]) else None
+
+
+def _eliminated(problem: Problem, block: list[Variable]) -> Collapsed | None:
+    cost = affordable_marginal(problem.density, problem.density.size - sum(variable.size for variable in block))
+    model = _integrated(problem.bound, block, partial(GaussianIntegral, budget=budget_for(problem.density, cost)))
+    return model if model and model.density.cost <= cost else None
+
+
+def _integrated(bound: BoundModel, block: list[Variable], integrate: Integrate) -> Collapsed | None:
+    with suppress(TooDearError, UnstructuredError, NoDerivativeError):
+        return Collapsed(bound, block, integrate)
+    return None
 
 
 def _posed(problem: Problem, model: Collapsed) -> Outer:

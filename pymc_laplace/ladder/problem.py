@@ -232,7 +232,13 @@ class Problem:
     def integrated(self) -> Integrated | Refusal:
         if isinstance(model := self._split, Refusal):
             return model
-        return integrate_out(self.bound, self.density, model, self.start, self.request.rng, self.request.keeps_failures)
+        start = self.survey.peak.point if self._has_joint_mode else self.start
+        return integrate_out(self.bound, self.density, model, start, self.request.rng, self.request.keeps_failures)
+
+    @property
+    def _has_joint_mode(self) -> bool:
+        """One that is known already, and is no funnel's tip."""
+        return self.options.method == "auto" and not self.is_multilevel and self.survey.peak.is_maximum
 
     @cached_property
     def nested(self) -> Proposal[Transport] | Refusal:

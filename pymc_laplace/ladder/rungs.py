@@ -36,8 +36,6 @@ _EVALUATIONS_FOR_CHECKS = 4_000
 """What the rungs that draw from a Gaussian spend at least, counting a gradient as three."""
 _SOON_LEARNT = 300
 """A warm-up's draws resolve all the correlations of so many parameters."""
-_WIDE_TAIL = 25
-"""In variances of the Gaussian at the mode. The chains' own bends reach to about five of its sds."""
 _WEAK_COUPLING = 1.3
 """Group effects are below this, and smooth fields above."""
 _LATE_NESTED = 3
@@ -113,17 +111,12 @@ def _start_of_chains(problem: Problem) -> Proposal[Transport] | Refusal:
     if _is_nested_first(problem) and _centring_suffices(problem):
         return Refusal("")  # they have run already
     origin = problem.surveyed("refined", problem.survey.unseen) if problem.is_surveyed else Origin("refined")
-    if problem.centring.is_plain and not problem.is_multilevel and not _is_soon_learnt(problem):
+    is_wide = problem.is_surveyed and problem.density.size > _SOON_LEARNT
+    if is_wide and problem.centring.is_plain and not problem.is_multilevel:
         for proposal in (problem.reshaped, problem.recentred):
             if isinstance(proposal, Proposal):
                 return Proposal(replace(proposal.candidate, coordinates=problem.centring), origin)
     return Proposal(problem.rough_start, origin)
-
-
-def _is_soon_learnt(problem: Problem) -> bool:
-    """Chains take long to find a tail that is far wider than their step may be."""
-    has_wide_tail = problem.is_surveyed and any(ridge.variance > _WIDE_TAIL for ridge in problem.survey.ridges)
-    return problem.density.size <= _SOON_LEARNT and not (has_wide_tail and len(problem.survey.gaussians) == 1)
 
 
 def _centring_suffices(problem: Problem) -> bool:

@@ -97,7 +97,7 @@ def survey(
     if peak.ending is Ending.RISING:
         diagnosis.refuse_unless_funnel(bound, bound.space, np.array([start, peak.point]), peak.involved)
         return Survey(density, peak, [], np.ones(1))
-    gaussian = at_mode(peak) if peak.is_maximum else rough_gaussian(density, peak)
+    gaussian = at_mode(peak) if peak.is_maximum else _rough_unless_rounding(density, peak)
     if gaussian is None:
         return Survey(density, peak, [], np.ones(1))
     if density.is_log_concave:
@@ -107,6 +107,11 @@ def survey(
         return Survey(density, peak, [gaussian], np.ones(1))
     progress.stage("Looking for other modes")
     return _with_other_modes(bound, density, Mode(peak, gaussian), mirrors, sketch(), rng)
+
+
+def _rough_unless_rounding(density: Density, end: Climb) -> Gaussian | None:
+    """A search that runs into a funnel's tip may stall where the density is all rounding error."""
+    return rough_gaussian(density, end) if Rounding(density)(end.point[None])[0] < _MOST_ROUNDING else None
 
 
 def _with_other_modes(

@@ -5,6 +5,7 @@ Each of those is a long sum of the real ones (a row of `sums`), and would otherw
 """
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from pymc_laplace.linalg.base import Factor, Precision
 from pymc_laplace.linalg.dense import DensePrecision, dense_work
@@ -12,6 +13,8 @@ from pymc_laplace.linalg.sparse import Pattern, SparsePrecision
 from pymc_laplace.support.arrays import Array
 
 ALWAYS_DENSE = 150
+_UPDATE_COST = 1
+"""Of the orthogonal basis for the term of low rank: for each coordinate, and each pair of sums."""
 
 
 class DenseLayout:
@@ -42,14 +45,16 @@ class SparseLayout:
         keys, slots = np.unique(keys, return_inverse=True)
         cols, rows = np.divmod(keys, width)
         self.size, self._slots, self._multiplicity = size, slots[:-size], 1.0 + (rows == cols)
-        self._count = int(np.searchsorted(cols, size))
+        self._extra, self._count = extra, int(np.searchsorted(cols, size))
         self._pattern = Pattern(size, rows[: self._count], cols[: self._count], may_estimate and not extra)
         self._border = cols[self._count :] - size, rows[self._count :]
+        self._bordered = np.unique(self._border[1][self._border[1] < size])
+        self._is_linked = np.bincount(np.append(self._pattern.rows, self._pattern.cols)) > 2
 
     @property
     def cost(self) -> float:
         """Of one factorisation, in about nanoseconds."""
-        return self._pattern.analysis.cost
+        return self._pattern.analysis.cost + _UPDATE_COST * self.size * self._extra**2
 
     def assemble(self, values: Array, sums: Array) -> Precision:
         data = np.bincount(self._slots, values, len(self._multiplicity)) * self._multiplicity
@@ -59,17 +64,26 @@ class SparseLayout:
         border = np.zeros((len(sums), self.size + len(sums)))
         border[self._border] = border_data
         corner = border[:, self.size :] + np.tril(border[:, self.size :], -1).T
-        # A sum may be all that makes H definite, as in an ICAR field. So pin one of its terms, then unpin it.
-        pinned = np.unique(np.abs(sums).argmax(axis=1))
-        pins = np.zeros((len(pinned), self.size))
-        pins[np.arange(len(pinned)), pinned] = 1
-        strength = np.abs(data[self._pattern.diagonal[pinned]])
+        pinned, strength = self._pins(data[self._pattern.diagonal], sums, corner)
         data[self._pattern.diagonal[pinned]] += strength
-        core = np.diag(np.concatenate([np.zeros(2 * len(sums)), -strength]))
-        core[: 2 * len(sums), : 2 * len(sums)] = np.block(
-            [[corner, np.eye(len(sums))], [np.eye(len(sums)), 0 * corner]]
-        )
-        return SparsePrecision(self._pattern, data, np.vstack([sums, border[:, : self.size], pins]), core)
+        links, others = border[:, self._bordered], self._units(self._bordered)
+        if len(self._bordered) > len(sums):
+            links, others = np.eye(len(sums)), border[:, : self.size]
+        core = block_diag(np.block([[corner, links], [links.T, np.zeros((len(others),) * 2)]]), np.diag(-strength))
+        return SparsePrecision(self._pattern, data, np.vstack([sums, others, self._units(pinned)]), core)
+
+    def _units(self, coordinates: Array) -> Array:
+        return (coordinates[:, None] == np.arange(self.size)).astype(float)
+
+    def _pins(self, diagonal: Array, sums: Array, corner: Array) -> tuple[Array, Array]:
+        """The sums may be all that makes H definite. So some coordinates are stiffened, which the low rank undoes.
+
+        They are those without a positive curvature of their own, and a term of each sum over a field such as ICAR.
+        """
+        weak, largest = np.flatnonzero(diagonal <= 0)[: len(sums)], np.abs(sums).argmax(axis=1)
+        pinned = np.union1d(weak, largest[self._is_linked[largest]])
+        through_sums = np.abs(corner.diagonal()) @ sums[:, pinned] ** 2
+        return pinned, np.abs(diagonal[pinned]) + through_sums * (diagonal[pinned] <= 0)
 
     def covariances(self, factor: Factor, sums: Array) -> Array:
         inner = factor.entries(self._pattern.rows, self._pattern.cols)

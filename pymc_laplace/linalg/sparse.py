@@ -64,7 +64,7 @@ class SparsePrecision:
     core: Array
 
     def diagonal(self) -> Array:
-        return self.data[self.pattern.diagonal] + np.einsum("ai,ab,bi->i", self.basis, self.core, self.basis)
+        return self.data[self.pattern.diagonal] + np.einsum("ai,ai->i", self.basis, self.core @ self.basis)
 
     def factor(self, damping: Array | None = None) -> Factor | None:
         if damping is not None:

@@ -20,6 +20,7 @@ from pymc_laplace.tape.elementwise import add, apply, is_check, multiply, switch
 from pymc_laplace.tape.failures import OpError, abbreviated, watching
 from pymc_laplace.tape.integration.elimination import GaussianIntegral
 from pymc_laplace.tape.integration.table import Budget, TooDearError
+from pymc_laplace.tape.integration.wide import WideIntegral
 from pymc_laplace.tape.kernels import as_slice, side_by_side
 from pymc_laplace.tape.lanes.loop import LANES
 from pymc_laplace.tape.lanes.plan import Plan
@@ -73,6 +74,7 @@ __all__ = [
     "Translator",
     "UnstructuredError",
     "Walk",
+    "WideIntegral",
     "abbreviated",
     "add",
     "adjoints",

@@ -1,5 +1,7 @@
 """Gaussian blocks integrated out in closed form, against dense algebra on PyMC's own density."""
 
+from functools import partial
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -11,7 +13,7 @@ from pymc_laplace.contracts.approximation import log_normal
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.collapsed import Collapsed, gaussian_block
 from pymc_laplace.density.graphs import ModelGraphs
-from pymc_laplace.tape import Budget, TooDearError
+from pymc_laplace.tape import Budget, GaussianIntegral, TooDearError, UnstructuredError, WideIntegral
 from tests.helpers import Grid, assert_evidence, assert_moments, differences, draws_of, fit, pymc_logp
 
 RNG = np.random.default_rng(0)
@@ -50,16 +52,71 @@ MEANS = {
 }
 
 
-def collapsed(model, budget=AMPLE):
+WIDE = RNG.normal(size=(4, 12))
+WIDE_MEANS = {
+    "local scales": lambda: WIDE @ (scale() * scale("local", shape=12) * pm.Normal("x", shape=12)),
+    "centred": lambda: WIDE @ pm.Normal("x", pm.Uniform("mean"), scale(shape=12)) + pm.Normal("intercept", 1, 2),
+    "a matrix": lambda: WIDE @ (pm.Normal("x", shape=(4, 3)) * scale(shape=3)).ravel() + pt.sin(scale("b") * X[:4, 0]),
+    "unread columns": lambda: (WIDE[:, :9] * pm.Normal("x", 0, scale(), shape=12)[:9]).sum(axis=1),
+}
+
+
+def collapsed(model, budget=AMPLE, integrate=None):
     bound = BoundModel(ModelGraphs(model))
-    return Collapsed(bound, gaussian_block(bound), budget)
+    return Collapsed(bound, gaussian_block(bound), integrate or partial(GaussianIntegral, budget=budget))
 
 
 @pytest.mark.parametrize("kind", MEANS)
 def test_the_integral_its_gradient_and_the_draws_are_exact(kind):
     with pm.Model() as model:
         pm.Normal("y", MEANS[kind](), scale("noise"), observed=Y)
-    found, rng, (logp, start) = collapsed(model), np.random.default_rng(1), pymc_logp(model)
+    assert_exact(model, collapsed(model))
+
+
+@pytest.mark.parametrize("noises", [1, 4])
+@pytest.mark.parametrize("kind", WIDE_MEANS)
+def test_a_wide_block_is_integrated_in_the_space_of_its_rows(kind, noises):
+    with pm.Model() as model:
+        pm.Normal("y", WIDE_MEANS[kind](), scale("noise", shape=noises), observed=Y[:4])
+    assert_exact(model, collapsed(model, integrate=WideIntegral))
+
+
+@pytest.mark.parametrize(
+    "mean",
+    [
+        lambda: WIDE @ pm.GaussianRandomWalk("x", 0, scale(), init_dist=pm.Normal.dist(), shape=12),
+        lambda: pt.exp(scale() * WIDE) @ pm.Normal("x", shape=12),
+        lambda: WIDE[:, :5] @ pm.Normal("x", 0, scale(), shape=5),
+    ],
+    ids=["dependent", "a varying design", "narrow"],
+)
+def test_other_blocks_are_not_taken_for_wide_ones(mean):
+    with pm.Model() as model:
+        pm.Normal("y", mean(), scale("noise"), observed=Y[:4])
+    with pytest.raises(UnstructuredError):
+        collapsed(model, integrate=WideIntegral)
+
+
+def test_a_wide_regression_whose_noise_may_vanish_has_its_exact_posterior():
+    design = RNG.normal(size=(12, 200))
+    with pm.Model() as model:
+        pm.Normal("y", design @ pm.Normal("x", 0, scale(sigma=0.1), shape=200), scale("noise"), observed=Y)
+    values, vectors = np.linalg.eigh(design @ design.T)
+
+    def logp(tau, noise):
+        sds = np.sqrt(tau[..., None] ** 2 * values + noise[..., None] ** 2)
+        priors = stats.halfnorm.logpdf(tau, 0, 0.1) + stats.halfnorm.logpdf(noise)
+        return stats.norm.logpdf(Y @ vectors, 0, sds).sum(axis=-1) + priors
+
+    grid, result = Grid(logp, np.arange(0.0005, 0.25, 0.001), np.arange(0.005, 3, 0.01)), fit(model)
+    assert result["laplace"].attrs["latent"] == "x"
+    assert_moments(draws_of(result, "scale"), *grid.moments(grid.mesh[0]))
+    assert_moments(draws_of(result, "noise"), *grid.moments(grid.mesh[1]))
+    assert_evidence(result, grid.log_evidence)
+
+
+def assert_exact(model, found):
+    rng, (logp, start) = np.random.default_rng(1), pymc_logp(model)
     size, point = found.block.size, found.start + rng.normal(0, 0.3, found.space.size)
     assert "x" in found.block.shapes
     own, units = np.setdiff1d(np.arange(len(start)), found.columns), np.vstack([np.zeros(size), np.eye(size)])

@@ -90,6 +90,22 @@ def test_a_flat_prior_on_a_log_scale_is_refused_on_any_data(centred, seed):
         fit(random_seed=seed)
 
 
+def test_a_funnel_whose_tip_is_all_rounding_error_has_no_mode_there():
+    hits = np.array([18, 17, 16, 15, 14, 14, 13, 12, 11, 11, 10, 10, 10, 10, 10, 9, 8, 7])
+    with pm.Model() as model:
+        mean, size = pm.Uniform("mean"), pm.math.exp(pm.Exponential("log_size", 1.5))
+        pm.Binomial("y", 45, pm.Beta("rate", mean * size, (1 - mean) * size, shape=18), observed=hits)
+
+    def logp(mean, log_size):
+        a, b = (share[..., None] * np.exp(log_size[..., None]) for share in (mean, 1 - mean))
+        return stats.betabinom.logpmf(hits, 45, a, b).sum(axis=-1) + stats.expon.logpdf(log_size, scale=1 / 1.5)
+
+    grid, result = Grid(logp, midpoints(0.1, 0.5, 100), midpoints(0, 14, 140)), fit(model)
+    assert "modes" not in result["laplace"].attrs.get("note", "")
+    assert_moments(draws_of(result, "log_size"), *grid.moments(grid.mesh[1]))
+    assert_evidence(result, grid.log_evidence)
+
+
 def test_a_softmax_regression_is_no_mixture():
     x, y = np.linspace(-1, 1, 30)[:, None], np.arange(30) % 3
     with pm.Model() as softmax:

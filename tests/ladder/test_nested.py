@@ -342,6 +342,25 @@ def test_correlated_effects_agree_centred_non_centred_and_marginalised():
         assert_evidence(found, float(truth["laplace"]["log_evidence"]))
 
 
+def test_a_wide_logistic_regression_is_factorised_in_the_space_of_its_rows():
+    """Its rows are orthogonal, so given the scale each predictor has a posterior of its own."""
+    design, hits = np.linalg.qr(np.random.default_rng(0).normal(size=(400, 12)))[0].T, np.arange(4, 52, 4)
+    with pm.Model() as model:
+        effects = design @ (pm.LogNormal("tau", 0, 0.5) * pm.Normal("z", shape=400))
+        pm.Binomial("y", 60, logit_p=effects, observed=hits)
+    etas = midpoints(-6, 6, 600)[:, None]
+    rows = stats.binom.pmf(hits, 60, special.expit(etas)) * 12 / 600
+    grid = Grid(
+        lambda tau: np.log(stats.norm.pdf(etas.T, 0, tau[:, None]) @ rows).sum(axis=1) + stats.lognorm.logpdf(tau, 0.5),
+        midpoints(0.2, 4, 400),
+    )
+    with mock.patch.object(LowRankFactor, "__init__", autospec=True, side_effect=LowRankFactor.__init__) as made:
+        result = fit(model, method="nested")
+    assert made.called
+    assert_moments(draws_of(result, "tau"), *grid.moments(grid.mesh[0]))
+    assert_evidence(result, grid.log_evidence)
+
+
 def test_twelve_hyperparameters():
     y = np.random.default_rng(0).normal(0, 2, (30, 12))
     with pm.Model():

@@ -111,6 +111,20 @@ def test_layout_of_a_singular_field_with_a_penalty_on_its_sum(layout):
     np.testing.assert_allclose(arranged.covariances(precision.factor(), sums), covariance[places], atol=1e-8)
 
 
+@pytest.mark.parametrize("linked", [0, 1, 9])
+def test_layout_of_a_wide_design_under_priors_that_may_curve_upwards(linked):
+    """Some coordinates also share rows with the sums, as an intercept does."""
+    rng, own = np.random.default_rng(0), np.where(INDEX < 2, [0, -0.01] * (SIZE // 2), 1.0)
+    sums, half = rng.normal(size=(5, SIZE)), np.diag([*own, *rng.uniform(1, 2, 5)]) / 2
+    half[2 : 2 + linked, SIZE:] = rng.normal(0, 0.01, (linked, 5))
+    places, extend = np.nonzero(half), np.vstack([np.eye(SIZE), sums])
+    matrix, arranged = extend.T @ (half + half.T) @ extend, SparseLayout(SIZE, 5, *places)
+    factor = arranged.assemble(half[places], sums).factor()
+    assert factor.log_det == pytest.approx(np.linalg.slogdet(matrix)[1])
+    covariance = extend @ np.linalg.inv(matrix) @ extend.T
+    np.testing.assert_allclose(arranged.covariances(factor, sums), covariance[places], atol=1e-8)
+
+
 def crossed_precision(levels, factors, variance, copies=1):
     """An intercept, a slope and effects that meet at random, in `copies` identical and unconnected designs."""
     rng, rows = np.random.default_rng(0), 10 * levels

@@ -8,6 +8,7 @@ from scipy import special
 from pymc_laplace.contracts.approximation import Transport
 from pymc_laplace.contracts.candidate import Candidate, Quantities
 from pymc_laplace.methods.corrected.reshaping import reshaped
+from pymc_laplace.methods.corrected.splines import Splines
 from pymc_laplace.methods.importance.mixture import Mixture
 from pymc_laplace.methods.nested.approximation import nested_approximation
 from pymc_laplace.methods.nested.peak import find_peak
@@ -32,7 +33,9 @@ def with_other_shapes():
 
 
 def rescaled():
-    bent = Bent(with_other_shapes(), np.array([1]), np.array([0.3]), np.array([0.1]), np.array([0.9]))
+    scores = np.linspace(-4, 4, 9)
+    splines = Splines(scores, (scores + 0.1 * np.hypot(1, scores))[None], (1 + 0.1 * np.tanh(scores))[None])
+    bent = Bent(with_other_shapes(), np.array([1]), splines)
     stretch = Stretch(np.array([[0.6, 0.8]]), np.array([1.3]))
     return Rescaled(bent, np.array([0.2, 0.0]), np.array([1.0, 0.7]), stretch, np.array([0.9, 1.1]))
 

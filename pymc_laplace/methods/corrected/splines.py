@@ -12,34 +12,36 @@ class Splines:
     """Column j maps each of the evenly spaced `scores` to `values[j]`, with the slopes `slopes[j]`."""
 
     def __init__(self, scores: Array, values: Array, slopes: Array) -> None:
-        self._scores, self._step, self._values, self._slopes = scores, scores[1] - scores[0], values, slopes
-        self._offsets = len(scores) * np.arange(len(values))
+        self._scores, self._step, self._values = scores.tolist(), float(scores[1] - scores[0]), values
+        self._offsets = (len(scores) - 1) * np.arange(len(values))
+        table = np.stack([values[:, :-1], np.diff(values) / self._step, slopes[:, :-1], slopes[:, 1:]]).reshape(4, -1)
+        self._tables = {np.dtype(dtype): table.astype(dtype) for dtype in (np.float32, np.float64)}
 
-    def _pieces(self, knot: Array) -> tuple[Array, Array, Array, Array]:
+    def _pieces(self, knot: Array, dtype: np.dtype) -> Array:
         """The value at each knot, the mean slope up to the next one, and the slopes at both."""
-        low, high = self._offsets + knot, self._offsets + knot + 1
-        start = self._values.take(low)
-        return start, (self._values.take(high) - start) / self._step, self._slopes.take(low), self._slopes.take(high)
+        return self._tables[dtype].take(self._offsets + knot, axis=1, mode="clip")
 
     def __call__(self, scores: Array) -> tuple[Array, Array, Array]:
-        """The values, their slopes, and the slopes of the log slopes."""
-        inside = np.clip(np.nan_to_num(scores), self._scores[0], self._scores[-1])
+        """The values, their slopes, and the slopes of the log slopes, in the precision of the scores."""
+        inside = np.fmin(np.fmax(scores, self._scores[0]), self._scores[-1])
         position = (inside - self._scores[0]) / self._step
-        knot = np.minimum(position.astype(int), len(self._scores) - 2)
-        start, mean, left, right = self._pieces(knot)
-        done = position - knot
-        both, excess = done * (1 - done), left + right - 2 * mean
-        below, above = mean + excess * both, right * done**2 + 2 * mean * both + left * (1 - done) ** 2
-        slopes = above * (mean / below) ** 2
-        values = start + self._step * mean * (mean * done**2 + left * both) / below + slopes * (scores - inside)
-        bends = (mean - left + excess * done) / above - excess * (1 - 2 * done) / below
-        return values, slopes, np.where(scores == inside, 2 * bends / self._step, 0)
+        knot = np.minimum(np.floor(position), len(self._scores) - 2)
+        start, mean, left, right = self._pieces(knot.astype(int), scores.dtype)
+        done, rise = position - knot, mean - left
+        excess = right - mean - rise
+        part, beyond = excess * done, scores - inside
+        below, above = mean + part - part * done, left + done * (2 * rise + part)
+        share = mean / below
+        slopes = above * share**2
+        values = start + self._step * share * done * (left + rise * done) + slopes * beyond
+        bends = (rise + part) / above - (excess - 2 * part) / below
+        return values, slopes, bends * (beyond == 0) * (2 / self._step)
 
     def invert(self, values: Array) -> Array:
         inside = np.clip(values, self._values[:, 0], self._values[:, -1])
         knot = sum((inside >= level for level in self._values.T[1:-1]), np.zeros(values.shape, int))
-        start, mean, left, right = self._pieces(knot)
+        start, mean, left, right = self._pieces(knot, values.dtype)
         rise, excess = (inside - start) / self._step, left + right - 2 * mean
         a, b, c = mean * (mean - left) + rise * excess, mean * left - rise * excess, mean * rise
         done = 2 * c / (b + np.sqrt(np.maximum(b**2 + 4 * a * c, 0)))
-        return self._scores[knot] + self._step * done + (values - inside) / np.where(values < inside, left, right)
+        return self._scores[0] + self._step * (knot + done) + (values - inside) / np.where(values < inside, left, right)

@@ -104,7 +104,8 @@ def find_peak[Source: NodeSource](marginal: Source, start: Array) -> Peak[Source
         white = root.T @ stencil.slope
         nodes = [centre, *itertools.chain(*stencil.sides), *corners]
         is_resolved = (stencil.steps < _WIDEST_RESOLVING * sd).all() and (stencil.steps > sd / _FINEST_RESOLVING).all()
-        if is_near and is_resolved and np.abs(white).max() < _CLOSE:
+        is_hopeless = not any(node.is_converged for node in nodes)
+        if is_near and (is_hopeless or (is_resolved and np.abs(white).max() < _CLOSE)):
             return Peak(marginal, centre.hyper + root @ white, root, nodes)
         step = _bounded(root @ white, is_scale, sd)
         found = _line_search(marginal, centre, step)
@@ -129,14 +130,20 @@ def all_peaks(first: Peak, starts: Array, prior: Array) -> list[Peak]:
     starts = np.vstack([starts, flips * first.centre, np.where(np.isfinite(drawn), drawn, first.centre)])
     nodes = sorted(filter(None, map(marginal, starts)), key=lambda node: -node.logp)
     for node in nodes[:_MOST_TRIED]:
-        if all(_is_beyond_valley(marginal, node, peak, _START_VALLEY) for peak in peaks):
+        if all(_is_above(node, peak) or _is_beyond_valley(marginal, node, peak, _START_VALLEY) for peak in peaks):
             found = find_peak(marginal, node.hyper)
             if found is None or found.drift is not None:
                 continue
-            if all(_is_beyond_valley(marginal, found.top, peak, _PEAK_VALLEY, _DEEP_VALLEY) for peak in peaks):
-                peaks.append(found)
+            joined = [p for p in peaks if not _is_beyond_valley(marginal, found.top, p, _PEAK_VALLEY, _DEEP_VALLEY)]
+            if all(_is_above(found.top, peak) for peak in joined):
+                peaks = [*(peak for peak in peaks if not any(peak is other for other in joined)), found]
     best = max(peak.top.logp for peak in peaks)
     return [peak for peak in peaks if peak.top.logp > best - _IRRELEVANT]
+
+
+def _is_above(node: HyperNode, peak: Peak) -> bool:
+    """Then the peak is only a bump on the way there."""
+    return node.logp > peak.top.logp + _START_VALLEY
 
 
 def _is_beyond_valley(marginal: NodeSource, node: HyperNode, peak: Peak, depth: float, below_best: float = 0.0) -> bool:

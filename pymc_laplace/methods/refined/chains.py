@@ -56,7 +56,10 @@ def refined_draws(candidate: Candidate[Transport], request: Request) -> Fit | Re
     most = max(most, _TRAJECTORIES_OF_NUTS * warm.tuning.steps / chains)
     if warm.tuning.steps == MOST_STEPS and not request.keeps_failures:
         return Refusal(f"the chains need {warm.tuning.steps} steps or more for each draw")
-    run, draws, check = checked_run(candidate, warm, length, most, max(1, request.count / (2 * FEWEST_EFFECTIVE)))
+    ambition = max(1, request.count / (2 * FEWEST_EFFECTIVE))
+    if isinstance(ended := checked_run(candidate, warm, length, most, ambition, not request.keeps_failures), Refusal):
+        return ended
+    run, draws, check = ended
     check = check.beside(Check(ess=request.count))
     if not (check.passed or request.keeps_failures):
         return check.refusal

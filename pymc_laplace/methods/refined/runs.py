@@ -10,13 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_laplace.checks.monte_carlo import Noise, coverage_check, noise_of_chains
+from pymc_laplace.checks.monte_carlo import FEWEST_FOR_ONE, Noise, coverage_check, noise_of_chains
+from pymc_laplace.contracts.approximation import Refusal
 from pymc_laplace.contracts.candidate import Candidate
 from pymc_laplace.contracts.fit import Check
 from pymc_laplace.methods.refined.escapes import unrefuted
 from pymc_laplace.methods.refined.hamiltonian import CONDITION_MOVES
 from pymc_laplace.methods.refined.warmup import Warm, rewarmed
-from pymc_laplace.support.arrays import Array
+from pymc_laplace.support.arrays import TINY, Array
 
 _BURN_IN = 0.25
 """Up to this share of an extended run is discarded: about three autocorrelation times, if the run passes."""
@@ -26,6 +27,8 @@ _WORTH_REWARMING = 2.0
 """With less of the run to come than has been, better coordinates would not repay their fit."""
 _EARLY_DOUBT = 2.5
 """In a short run, one long excursion can understate the effective draws by this factor."""
+_STUCK = 0.1
+"""One less the correlation with the start. Where it is really ½, chance shows so little for one coordinate in 10⁵."""
 _BY_CHANCE = 1.2
 """Halfway through a first run, that share is about two divergences, which chance alone may give."""
 _AMPLE = 3_000
@@ -97,14 +100,19 @@ class Ended(NamedTuple):
     check: Check
 
 
-def checked_run(candidate: Candidate, warm: Warm, length: int, most: float, ambition: float) -> Ended:
+def checked_run(
+    candidate: Candidate, warm: Warm, length: int, most: float, ambition: float, may_give_up: bool
+) -> Ended | Refusal:
     """It is started again with half the step while it diverges, within `most` evaluations in all.
 
     `ambition` multiplies the effective draws that are aimed for, though not those that are needed to pass.
     """
     for retry in range(_MOST_RETRIES + 1):
         run = Run(_shortened(warm, 2) if retry else warm, length)
-        run.advance(length // 2)
+        run.advance(length // 4)
+        if may_give_up and (stuck := _stuck(warm.state.points, run, most)):
+            return stuck
+        run.advance(length // 2 - length // 4)
         if run.divergent_share <= _BY_CHANCE * _DIVERGENT_SHARE or not _can_retry(run, retry, length, most):
             run.advance(length - length // 2)
             ended = _until_precise(candidate, run, most, ambition, caution=2**retry)
@@ -112,6 +120,16 @@ def checked_run(candidate: Candidate, warm: Warm, length: int, most: float, ambi
                 break
         warm = run.warm
     return ended
+
+
+def _stuck(starts: Array, run: Run, most: float) -> Refusal | None:
+    """Early in a run: whether the chains have hardly moved along a coordinate in which they lie apart."""
+    ends, chains = run.warm.state.points, len(starts)
+    forgotten = ((ends - starts) ** 2).mean(axis=0) / (starts.var(axis=0) + ends.var(axis=0) + TINY)
+    needed = FEWEST_FOR_ONE / chains * 2 * run.transitions / (forgotten.min() + TINY) * run.warm.tuning.steps
+    if forgotten.min() < _STUCK and needed > _EARLY_DOUBT * most:
+        return Refusal("the chains hardly move from where they started", int(forgotten.argmin()))
+    return None
 
 
 def _shortened(warm: Warm, factor: float) -> Warm:

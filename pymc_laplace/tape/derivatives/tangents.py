@@ -28,8 +28,8 @@ type Bundle = tuple[Block, ...]
 type Tangent = dict[Bundle, Node]
 """A Jacobian as a sum of bundles, each scaled elementwise. The scale is kept apart to spare copies of data."""
 
-_LONG_SUM = 32
-"""A scalar that reads more parameters than this becomes a column of its own, so that it fills in no dense block."""
+_LONG_SUM, _LONGER_FOR_EACH = 32, 8
+"""Elements that all read more parameters than this become columns of their own, so that they fill in no dense block."""
 _NARROW, _FEW_TERMS = 8, 6
 """A Jacobian wider than this is not copied to be moved, nor to be summed over as few terms as a softmax has."""
 _MOST_ELEMENTS, _MOST_INDICES = 3e8, 3e7
@@ -48,8 +48,8 @@ class Tangents:
     def __init__(self, outputs: Sequence[Node], inputs: Sequence[Node]) -> None:
         self.active = dependents(ancestors(outputs), inputs, smooth=True)
         self.size = sum(node.size for node in inputs)
-        self.sums: list[Bundle] = []
-        """Long sums, which stand in as extra columns after the parameters."""
+        self.sums, self.extra = list[tuple[Bundle, Shape]](), 0
+        """Arrays of long sums, whose elements stand in as `extra` columns after the parameters."""
         self._known: dict[Node, Tangent] = {}
         for node, places in zip(inputs, places_of(inputs), strict=True):
             cols = places.reshape(1, *node.shape)
@@ -101,10 +101,11 @@ class Tangents:
 
     def _condensed(self, blocks: Bundle, node: Node) -> Tangent:
         width = sum(block.width for block in blocks)
-        if node.size == 1 and width > _LONG_SUM:
-            self.sums.append(blocks)
-            unit = (1,) * (node.ndim + 1)
-            return _unscaled([Block(full(unit, 1.0), np.full(unit, self.size + len(self.sums) - 1))])
+        if sum(block.width for block in blocks if block.is_shared) > _LONG_SUM + _LONGER_FOR_EACH * (node.size - 1):
+            cols = element_ids((1, *node.shape), self.size + self.extra)
+            self.sums.append((blocks, node.shape))
+            self.extra += node.size
+            return _unscaled([Block(full((1,) * cols.ndim, 1.0), cols)])
         computed = sum(block.values.size for block in blocks if not block.values.is_constant)
         if width > _WIDEST_PER_PARAMETER * self.size + _ALWAYS_NARROW or computed > _MOST_ELEMENTS:
             raise UnstructuredError(node.primitive.name)

@@ -15,7 +15,7 @@ from scipy import sparse
 from pymc_laplace.support.arrays import Array
 from pymc_laplace.tape.derivatives.tangents import UnstructuredError
 from pymc_laplace.tape.elementwise import add, multiply
-from pymc_laplace.tape.integration.quadratic import Lower, Products, quadratic_form, summed
+from pymc_laplace.tape.integration.quadratic import Lower, Products, QuadraticForm, summed
 from pymc_laplace.tape.integration.table import Budget, Table, Values
 from pymc_laplace.tape.lower.linalg import lower_root
 from pymc_laplace.tape.moves import element_ids, places_of, reshape
@@ -51,7 +51,8 @@ class GaussianIntegral:
         self._table = table = Table(budget)
         self._inputs, self._size, self._rounds = inputs, sum(node.size for node in inputs), list[_Round]()
         self._places = places_of(inputs)
-        self.rests, matrix = quadratic_form(table, terms, inputs)
+        form = QuadraticForm(table, terms, inputs)
+        self.rests, matrix = form.rests, form.matrix()
         matrix, is_left = matrix.taken(matrix.values.weight != 0), np.arange(self._size + 1) < self._size
         while is_left.any():
             if is_left.sum() >= _FEWEST_DENSE and len(matrix.rows) > _DENSE_SHARE * is_left.sum() ** 2:

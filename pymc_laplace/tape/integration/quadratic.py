@@ -1,6 +1,7 @@
 """Terms that are quadratic in a block x, as their value at zero and the matrix M of -½ zᵀ M z, with z = (x, 1)."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from pymc_laplace.support.arrays import Array, distinct
 from pymc_laplace.tape import primitives as prim
 from pymc_laplace.tape.derivatives.gradient import adjoints, gradient
 from pymc_laplace.tape.derivatives.rebuilding import substituted
-from pymc_laplace.tape.elementwise import add
+from pymc_laplace.tape.elementwise import add, multiply
 from pymc_laplace.tape.integration.affine import Affine, Affines, product_elements
 from pymc_laplace.tape.integration.table import Table, Values
 from pymc_laplace.tape.moves import broadcast, places_of, stretched
@@ -50,20 +51,62 @@ def summed(table: Table, parts: Sequence[Products]) -> Lower:
     return Lower(rows[first], cols[first], table.sums(left, right, owners, len(first)))
 
 
-def quadratic_form(table: Table, terms: Sequence[Node], inputs: Sequence[Node]) -> tuple[list[Node], Lower]:
-    """What is left of each term, which keeps all its guards; and M."""
-    known = degrees(ancestors(terms), inputs)
-    products = [node for node, degree in known.items() if degree == 2 and all(known.get(x) == 1 for x in node.args)]
-    weights, affines = adjoints(add(*map(total, terms)), products), Affines(table, inputs, set(known))
-    rests = substituted(terms, {node: full(node.shape, 0.0) for node in products})
-    slopes, at_zero = gradient(add(*map(total, rests)), inputs), {node: full(node.shape, 0.0) for node in inputs}
-    parts = list(_linear(table, substituted(slopes, at_zero), affines.size))
-    for node in (node for node in products if node in weights and node.size):
-        [weight] = substituted([broadcast(weights[node], node.shape)], at_zero)
-        left, right, own = _factors(node, table)
-        first, second = affines[node.args[0]].taken(left), affines[node.args[-1]].taken(right)
-        parts.append(_weighted_products(table, first, second, table.values(weight).taken(own)))
-    return substituted(rests, at_zero), summed(table, parts)
+class Square(NamedTuple):
+    """A product of the form Σ weights · affine²."""
+
+    node: Node
+    affine: Affine
+    weights: Values
+
+
+class QuadraticForm:
+    """`products` are the nodes that multiply two affine ones."""
+
+    def __init__(self, table: Table, terms: Sequence[Node], inputs: Sequence[Node]) -> None:
+        self._table, self._terms, self._inputs = table, terms, inputs
+        self._degrees = known = degrees(ancestors(terms), inputs)
+        self.products = [x for x, degree in known.items() if degree == 2 and all(known.get(y) == 1 for y in x.args)]
+        self._affines, self._at_zero = Affines(table, inputs, set(known)), {x: full(x.shape, 0.0) for x in inputs}
+
+    @cached_property
+    def _linear_terms(self) -> list[Node]:
+        return substituted(self._terms, {node: full(node.shape, 0.0) for node in self.products})
+
+    @cached_property
+    def rests(self) -> list[Node]:
+        """What is left of each term, which keeps all its guards."""
+        return substituted(self._linear_terms, self._at_zero)
+
+    @cached_property
+    def _weights(self) -> dict[Node, Values]:
+        found = adjoints(add(*map(total, self._terms)), self.products)
+        used = [node for node in self.products if node in found and node.size]
+        weights = substituted([broadcast(found[node], node.shape) for node in used], self._at_zero)
+        return dict(zip(used, map(self._table.values, weights), strict=True))
+
+    def matrix(self, without: Node | None = None) -> Lower:
+        """M, but for one of the products."""
+        table, slopes = self._table, gradient(add(*map(total, self._linear_terms)), self._inputs)
+        parts = list(_linear(table, substituted(slopes, self._at_zero), self._affines.size))
+        for node in (node for node in self._weights if node is not without):
+            left, right, own = _factors(node, table)
+            first, second = self._affines[node.args[0]].taken(left), self._affines[node.args[-1]].taken(right)
+            parts.append(_weighted_products(table, first, second, self._weights[node].taken(own)))
+        return summed(table, parts)
+
+    def squares(self) -> Iterator[Square]:
+        """A factor of whole rows, such as 1 / σ, goes into their weights."""
+        for node in (node for node in self._weights if node.primitive is prim.SQR):
+            [root], weights = node.args, self._weights[node]
+            while root.primitive is prim.MUL:
+                factor, inner = sorted(root.args, key=self._degrees.__contains__)
+                if inner.shape != root.shape:
+                    break
+                root, weights = (
+                    inner,
+                    self._table.products(weights, self._table.spread(multiply(factor, factor), root.shape)),
+                )
+            yield Square(node, self._affines[root], weights)
 
 
 def _linear(table: Table, slopes: Sequence[Node], size: int) -> Iterator[Products]:

@@ -58,7 +58,7 @@ class LaneProgram:
 
     def _step(self, step: Product | KernelCall) -> Callable[[], Any]:
         if isinstance(step, Product):
-            matrix = np.ascontiguousarray(step.matrix, self._table.dtype)
+            matrix = np.array(step.matrix, self._table.dtype, copy=None if step.matrix.flags.forc else True)
             source = self._view(step.source).reshape(matrix.shape[1], -1)
             return partial(np.matmul, matrix, source, self._view(step.block).reshape(len(matrix), -1))
         node, kernel = step.node, absorbing_kernel(step.node)

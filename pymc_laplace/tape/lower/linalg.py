@@ -139,7 +139,7 @@ def _transposed(x: Node) -> Node:
     return transpose(x, (1, 0, *range(2, x.ndim)))
 
 
-def _triangular_inverse(x: Node, lower: bool, unit_diagonal: bool = False) -> Node:
+def triangular_inverse(x: Node, lower: bool, unit_diagonal: bool = False) -> Node:
     rest = cast(_triangle(x, lower), float) if unit_diagonal else 0
     triangle = switch(_triangle(x, lower, unit_diagonal), x, rest)
     return _matrix_function(_apply_of(pt.linalg.inv, x.ndim), triangle, partial(_invert_triangle, lower))
@@ -155,11 +155,11 @@ def _solved(apply: Apply, factors: Sequence[Node], right: Node) -> Node:
 
 def solve_triangular(apply: Apply, matrix: Node, right: Node) -> Node:
     op = core_op(apply)
-    return _solved(apply, [_triangular_inverse(matrix, op.lower, op.unit_diagonal)], right)
+    return _solved(apply, [triangular_inverse(matrix, op.lower, op.unit_diagonal)], right)
 
 
 def cholesky_solve(apply: Apply, factor: Node, right: Node) -> Node:
-    root = _triangular_inverse(factor if core_op(apply).lower else _transposed(factor), lower=True)
+    root = triangular_inverse(factor if core_op(apply).lower else _transposed(factor), lower=True)
     return _solved(apply, [root, _transposed(root)], right)
 
 
@@ -169,7 +169,7 @@ def solve(apply: Apply, matrix: Node, right: Node) -> Any:
         case "gen":
             return _solved(apply, [inverse(apply, matrix)], right)
         case "pos":
-            root = _triangular_inverse(lower_root(matrix), lower=True)
+            root = triangular_inverse(lower_root(matrix), lower=True)
             return _solved(apply, [root, _transposed(root)], right)
     return one_at_a_time(apply, [matrix, right])
 

@@ -5,6 +5,7 @@ import pymc as pm
 import pytest
 from scipy import special, stats
 
+from pymc_laplace.methods.nested.peak import all_peaks, find_peak
 from tests.helpers import SCHOOL_EFFECTS, SCHOOL_ERRORS, eight_schools, marginal_of
 
 
@@ -39,6 +40,15 @@ def test_a_gaussian_block_is_integrated_exactly(tau):
     covariance = 25 + np.diag(tau**2 + SCHOOL_ERRORS**2)
     truth = stats.multivariate_normal(cov=covariance).logpdf(SCHOOL_EFFECTS) + stats.halfnorm.logpdf(tau, 0, 5)
     assert marginal_of(eight_schools(True), "mu", "theta")(np.log([tau])).logp == pytest.approx(truth + np.log(tau))
+
+
+def test_a_bump_on_the_way_to_a_higher_peak_is_replaced_by_that():
+    with pm.Model() as model:
+        where = pm.NormalMixture("where", [0.999, 0.001], [0, 7], [2, 0.5])
+        pm.Normal("y", pm.Normal("u", where / 100, shape=3), observed=np.zeros(3))
+    bump = find_peak(marginal_of(model, "u"), np.array([7.0]))
+    [peak] = all_peaks(bump, np.array([[1.0]]), np.zeros((0, 1)))
+    assert abs(peak.centre[0]) < 0.5 < 6 < bump.centre[0]
 
 
 def test_rows_that_all_pull_one_way_are_swept_until_they_agree():

@@ -3,7 +3,7 @@
 import numpy as np
 import pymc as pm
 import pytest
-from scipy import special
+from scipy import special, stats
 
 from pymc_laplace.contracts.approximation import Refusal
 from pymc_laplace.contracts.candidate import Candidate, Quantities, Regions
@@ -60,6 +60,16 @@ def test_bends_straighten_a_log_gamma_and_leave_a_gaussian_alone():
     np.testing.assert_allclose(transport.move(noise).points, draws, atol=1e-9)
     np.testing.assert_array_equal(noise[:, 1], draws[:, 1])
     assert (noise.std(axis=0) * pulled.std(axis=0))[0] < 1.1 < 1.3 < draws[:, 0].std() * slopes[:, 0].std()
+
+
+@pytest.mark.parametrize("shape", [0.01, 0.3, 1])
+def test_bends_find_a_tail_that_the_draws_have_not_reached(shape):
+    """The draws are the upper four fifths of a log-gamma's."""
+    rng, exact = np.random.default_rng(0), stats.loggamma(shape)
+    draws = exact.ppf(rng.uniform(0.2, 1, (1_000, 1)))
+    transport = bent(Standard(1), draws, shape - np.exp(draws))[0]
+    scores = np.linspace(-2, 2, 9)[:, None]
+    np.testing.assert_allclose(stats.norm.ppf(exact.cdf(transport.move(scores).points)), scores, atol=0.15)
 
 
 def test_chains_that_reach_only_the_edge_of_a_tail_are_refused():
