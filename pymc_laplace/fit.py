@@ -277,7 +277,7 @@ class Laplace:
         if last is not None and len(last) == bound.space.size and options.method != "nuts":
             state = rng.bit_generator.state
             with suppress(LaplaceError):  # the last mode is only a short cut, so whatever fails from it is done afresh
-                return self._fit_from(bound, last, replace(options, fallback="raise"), rng)
+                return self._fit_from(bound, last, replace(options, fallback="raise", is_refit=True), rng)
             rng.bit_generator.state = state
         return self._fit_from(bound, bound.start, options, rng)
 

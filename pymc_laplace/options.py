@@ -33,6 +33,8 @@ class Options:
     log_likelihood: bool
     progressbar: bool
     compile_kwargs: Mapping[str, Any]
+    is_refit: bool = False
+    """Whether the model's graphs are built, and its last mode is known."""
 
     def __post_init__(self) -> None:
         for argument in ("draws", "chains"):

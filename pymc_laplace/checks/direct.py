@@ -28,7 +28,7 @@ from pymc_laplace.support.arrays import Array
 
 _FEWEST_WEIGHED, _WEIGHTS_WORK = 2_000, 3e8
 """Weights need so many draws to resolve half of the promised errors, and may cost this much beyond the request."""
-_CHEAP_WEIGHTS = 4e7
+_CHEAP_WEIGHTS = 4e6
 """Up to this work, weights cost no more than the gradients that they spare."""
 _MOST_WEIGHED_PARAMETERS = 300
 """Beyond this, comparing all correlations would cost more than the draws."""

@@ -11,11 +11,12 @@ from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.chart import Chart, charted
 from pymc_laplace.density.density import Density
 from pymc_laplace.density.hessian import sum_of
+from pymc_laplace.density.recast import Recast
 from pymc_laplace.density.space import Function, Space, Variable
 from pymc_laplace.linalg.base import Precision
 from pymc_laplace.linalg.dense import DensePrecision
 from pymc_laplace.support.arrays import Array
-from pymc_laplace.tape import GaussianIntegral, Node, WideIntegral, ancestors, degrees, dependents, substituted
+from pymc_laplace.tape import GaussianIntegral, Node, WideIntegral, ancestors, degrees, dependents
 
 type Integrate = Callable[[Sequence[Node], Sequence[Node]], GaussianIntegral | WideIntegral]
 """From terms and the inputs to integrate over."""
@@ -44,17 +45,17 @@ class _Marginal(Density):
         return DensePrecision(half + half.T)
 
 
-class Collapsed(BoundModel):
+class Collapsed(Recast):
     """Its variables are the others, in the coordinates of `chart`. The integral is the term of the block's first."""
 
+    _density_type = _Marginal
+
     def __init__(self, joint: BoundModel, block: Sequence[Variable], integrate: Integrate) -> None:
-        self._inherit(joint)
-        self._joint, self.block, outer = joint, Space(block), [v for v in joint.space.variables if v not in block]
+        self.block, outer = Space(block), [v for v in joint.space.variables if v not in block]
         self.columns, self.chart = joint.space.coordinates(outer), Chart(Space(outer))
         found = {variable: nodes for variable in outer if (nodes := charted(variable))}
-        self._charted = {variable.node: values for variable, (values, _) in found.items()}
-        self._originals = {replace(v, transform=None) if v in found else v: v for v in outer}
-        self.space, self.start = Space(self._originals), self.from_joint(joint.start[None])[0]
+        originals = {replace(v, transform=None) if v in found else v: v for v in outer}
+        super().__init__(joint, originals, {variable.node: values for variable, (values, _) in found.items()})
         terms = dict(zip(joint.merged_terms, self._own(list(joint.merged_terms.values())), strict=True))
         reading = dependents(ancestors(terms.values()), self.block.nodes)
         read = {factor: term for factor, term in terms.items() if term in reading}
@@ -64,35 +65,11 @@ class Collapsed(BoundModel):
         self.terms |= {factor: sum_of([self.terms[factor], node]) for factor, node in added.items()}
         self.merged_terms = self.terms
 
-    def _own(self, nodes: Sequence[Node]) -> list[Node]:
-        return substituted(nodes, self._charted)
-
-    @property
-    def joint(self) -> BoundModel:
-        return self._joint.joint
-
     @property
     def likelihood(self) -> list[Any]:
-        return self._joint.likelihood + [variable.rv for variable in self.block.variables]
+        return super().likelihood + [variable.rv for variable in self.block.variables]
 
-    @cached_property
-    def density(self) -> Density:
-        density = _Marginal(self.space, list(self.terms.values()))
-        density.has_mixture = self._joint.density.has_mixture
-        return density
-
-    def outputs(self, names: Sequence[str]) -> list[Node]:
-        return self._own(self._joint.outputs(names))
-
-    @cached_property
-    def constrained(self) -> dict[Any, Node]:
-        nodes = [self._joint.constrained[variable] for variable in self._originals.values()]
-        return dict(zip(self._originals, self._own(nodes), strict=True))
-
-    def prior_points(self, count: int, rng: np.random.Generator) -> Array:
-        return self.from_joint(self._joint.prior_points(count, rng))
-
-    def from_joint(self, points: Array) -> Array:
+    def from_source(self, points: Array) -> Array:
         return self.chart.from_model(points[:, self.columns])
 
     @cached_property
@@ -102,7 +79,7 @@ class Collapsed(BoundModel):
 
     def with_block(self, points: Array, noise: Array) -> tuple[Array, Array]:
         """The joint points that standard normal noise gives, and ln det of the Jacobian in both."""
-        found, joint = self._drawing.flat(np.hstack([points, noise])), np.empty((len(points), self._joint.space.size))
+        found, joint = self._drawing.flat(np.hstack([points, noise])), np.empty((len(points), self.source.space.size))
         joint[:, self.columns] = self.chart.to_model(points)
-        joint[:, self._joint.space.coordinates(self.block.variables)] = found[:, 1:]
+        joint[:, self.source.space.coordinates(self.block.variables)] = found[:, 1:]
         return joint, self.chart.log_jacobian(points) - found[:, 0] / 2

@@ -70,7 +70,7 @@ def _worth_collapsing(problem: Problem) -> Collapsed | None:
     if not 0 < len(block := gaussian_block(bound)) < len(bound.space.variables):
         return None
     model = _integrated(bound, block, WideIntegral) or _eliminated(problem, block)
-    return model if model and np.isfinite(model.density.logp(model.from_joint(problem.start[None]))[0]) else None
+    return model if model and np.isfinite(model.density.logp(model.from_source(problem.start[None]))[0]) else None
 
 
 def _eliminated(problem: Problem, block: list[Variable]) -> Collapsed | None:
@@ -87,7 +87,7 @@ def _integrated(bound: BoundModel, block: list[Variable], integrate: Integrate) 
 
 def _posed(problem: Problem, model: Collapsed) -> Outer:
     """On no back end, which would take far longer to compile the elimination than NumPy does to run it."""
-    options, start = replace(problem.options, fallback="raise"), model.from_joint(problem.start[None])[0]
+    options, start = replace(problem.options, fallback="raise"), model.from_source(problem.start[None])[0]
     request = Request(problem.request.count, np.arange(model.space.size), False, problem.request.rng)
     mirrors = [signs[model.columns] for signs in problem.mirrors if (signs[model.columns] < 0).any()]
     return Outer(model, model.density, start, Outputs(model, options.var_names), options, request, mirrors, problem)

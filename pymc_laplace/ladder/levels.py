@@ -20,7 +20,7 @@ def in_levels(problem: Problem, solve: Callable[[Problem], Outcome]) -> Outcome 
         return Refusal("")
     needs_all = request.with_logp or model.moves(request.wanted)
     wanted = np.arange(model.space.size) if needs_all else request.wanted
-    options, start = replace(problem.options, fallback="raise"), model.from_whole(problem.start[None])[0]
+    options, start = replace(problem.options, fallback="raise"), model.from_source(problem.start[None])[0]
     posed = replace(request, wanted=wanted, keeps_failures=False)
     density, outputs = model.density_on(options.compile_kwargs), Outputs(model, options.var_names)
     try:

@@ -46,8 +46,8 @@ _FACTOR_IN_CACHE = 6e4
 """The gradient through a dearer factor takes over 10 MB for a batch of chains, and several times as long a product."""
 FEW_PARAMETERS = 25
 """With so few, adaptive importance sampling almost always passes."""
-MOST_LOGP_WORK = 4e7
-"""A budget of about 0.04 s, beyond which `lp` and `logq` are by default not computed for their own sake."""
+_MOST_LOGP_WORK, _MOST_IN_A_REFIT = 4e7, 6e6
+"""About a fifth of a small fit. Beyond it, `lp` and `logq` are by default not computed for their own sake."""
 
 
 @dataclass(frozen=True)
@@ -281,5 +281,6 @@ def problem_for(
 def request_for(density: Density, options: Options, wanted: Array, rng: np.random.Generator) -> Request:
     count = options.draws * options.chains
     keeps_failures = options.method not in ("auto", "nuts") or options.fallback == "warn"
-    with_logp = count * density.cost <= MOST_LOGP_WORK if options.store_lp is None else bool(options.store_lp)
+    is_cheap = count * density.cost <= (_MOST_IN_A_REFIT if options.is_refit else _MOST_LOGP_WORK)
+    with_logp = is_cheap if options.store_lp is None else bool(options.store_lp)
     return Request(count, wanted, with_logp, rng, keeps_failures)

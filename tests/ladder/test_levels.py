@@ -50,7 +50,7 @@ def test_levels_are_an_exact_change_of_variables_with_a_sparse_hessian(kind):
     point, chain = start + np.random.default_rng(1).normal(0, 0.3, len(start)), [BoundModel(ModelGraphs(model))]
     moved = point[None]
     while levels := InLevels.of(chain[-1]):
-        chain, moved = [*chain, levels], levels.from_whole(moved)
+        chain, moved = [*chain, levels], levels.from_source(moved)
     found = chain[-1].density.logp(moved)[0]
     assert chain[-1].density.precision(moved[0]).parts()[0].nnz < 20 * len(start)
     for levels in chain[:0:-1]:

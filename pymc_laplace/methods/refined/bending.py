@@ -24,8 +24,10 @@ _TAIL_FALL, _LONGEST_TAIL = 12, 1.0
 """Beyond the draws, the log density is followed down by so much. It falls by 1 within so many times their range."""
 _CURVED = 0.05
 """A score is left straight if its curve adds less than this to the squared misfit."""
-_WORTHWHILE = 0.95
-"""The share of its misfit that a coordinate must fall below."""
+_CAUTION = 0.03
+"""The gain that a bend must bring, for each unit of misfit. A large one may be a tight constraint, which it curves."""
+_FOR_SKEWNESS = 1.5
+"""So a skewness of 0.7 is worth a bend by itself. A smaller one is hard to tell from the noise of a warm-up."""
 
 
 class Bent(Composed):
@@ -53,25 +55,28 @@ class Bent(Composed):
 
 
 def bent(base: Transport, noise: Array, slopes: Array) -> tuple[Transport, Array, Array]:
-    """From draws of the target in `base`'s coordinates and its gradients, which are returned in the new ones.
-
-    The misfit, a coordinate's sd times its gradient's, is 1 for a Gaussian and more for any other shape. A bend that
-    would curve a tight constraint does not lower it.
-    """
+    """From draws of the target in `base`'s coordinates and its gradients, which are returned in the new ones."""
     knots, scores, curve = _marginal_scores(noise.T, slopes.T)
     columns = np.flatnonzero(curve > _CURVED)
     values, stretches = _quantiles(*_with_tails(knots[columns], scores[columns]))
     splines = Splines(_SCORES, values, stretches)
     normal = splines.invert(noise[:, columns])
     _, stretch, bend = splines(normal)
-    misfit = normal.std(axis=0) * (slopes[:, columns] * stretch + bend).std(axis=0)
-    by_chance = knots.shape[1] / len(noise)
-    is_better = misfit < (_WORTHWHILE - by_chance) * noise[:, columns].std(axis=0) * slopes[:, columns].std(axis=0)
+    before, by_chance = _misfit(noise[:, columns], slopes[:, columns]), knots.shape[1] / len(noise)
+    is_better = _misfit(normal, slopes[:, columns] * stretch + bend) * (1 + by_chance + _CAUTION * before) < before
     if not is_better.any():
         return base, noise, slopes
     transport = Bent(base, columns[is_better], Splines(_SCORES, values[is_better], stretches[is_better]))
     image = transport.move(noise := transport.unmove(noise))
     return transport, noise, image.pull(slopes) + image.volume_slope
+
+
+def _misfit(values: Array, slopes: Array) -> Array:
+    """A coordinate's sd times its gradient's is 1 for a Gaussian, and else more. Skewness shows long tails better."""
+    centred = values - values.mean(axis=0)
+    variance = (centred**2).mean(axis=0) + TINY
+    skewness = (centred**2 * centred).mean(axis=0) / variance / np.sqrt(variance)
+    return np.hypot(np.sqrt(variance) * slopes.std(axis=0), _FOR_SKEWNESS * skewness)
 
 
 def _marginal_scores(values: Array, slopes: Array) -> tuple[Array, Array, Array]:
