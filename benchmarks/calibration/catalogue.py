@@ -53,6 +53,8 @@ MULTILEVEL = {
     one_among_many.plateau_in_multilevel,
     closed_blocks.measured_factor,
     closed_blocks.packed_scales,
+    closed_blocks.wide_design,
+    closed_blocks.wide_binomial,
     variances.few_replicates,
 }
 DEAR = {*regressions.DESIGNS, *multilevel.DESIGNS}  # general families whose every truth is a long run of NUTS

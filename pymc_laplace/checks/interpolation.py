@@ -9,7 +9,7 @@ import numpy as np
 
 from pymc_laplace.checks.promise import Error, Errors
 from pymc_laplace.checks.quantities import Scale
-from pymc_laplace.checks.stein import antithetic, correlation_error
+from pymc_laplace.checks.stein import Regression, antithetic, correlation_error
 from pymc_laplace.contracts.approximation import Transport
 from pymc_laplace.contracts.candidate import Quantities
 from pymc_laplace.support.arrays import Array
@@ -41,7 +41,9 @@ def _compared(
     noise = antithetic(count * pairs, drawn.width, rng)
     own, exact = (np.nan_to_num(scale.scores(quantities(t.given(conditions)(noise).points))) for t in (drawn, true))
     moves, middle = exact - own, (exact + own) / 2
-    return Errors(_mean_of(moves, count), _mean_of(moves * middle, count), Error(), correlation_error(middle, moves))
+    fitted = Regression(middle, moves)  # a quantity's shift and its stretch change no correlation
+    correlation = correlation_error(fitted.scores, fitted.rest)
+    return Errors(_mean_of(moves, count), _mean_of(moves * middle, count), Error(), correlation)
 
 
 def _mean_of(terms: Array, count: int) -> Error:

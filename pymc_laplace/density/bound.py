@@ -52,8 +52,9 @@ class BoundModel:
         self.start = flatten(starts)[0].astype(float)
 
     def _inherit(self, source: BoundModel) -> None:
-        """For a model that is derived from another: all of that one's fields but its tape."""
-        vars(self).update({name: value for name, value in vars(source).items() if name not in self.LOWERED})
+        """For a model that is derived from another: those of that one's fields that it lacks, but for its tape."""
+        fields = {name: value for name, value in vars(source).items() if name not in self.LOWERED}
+        vars(self).update(fields | vars(self))
 
     def logp_graph(self, flat: Any) -> Any:
         """The PyTensor graph of the log density as a function of the flat vector."""

@@ -69,12 +69,15 @@ def _worth_collapsing(problem: Problem) -> Collapsed | None:
         return None
     if not 0 < len(block := gaussian_block(bound)) < len(bound.space.variables):
         return None
-    model = _integrated(bound, block, WideIntegral) or _eliminated(problem, block)
+    model = _affordable(problem, block)
     return model if model and np.isfinite(model.density.logp(model.from_source(problem.start[None]))[0]) else None
 
 
-def _eliminated(problem: Problem, block: list[Variable]) -> Collapsed | None:
+def _affordable(problem: Problem, block: list[Variable]) -> Collapsed | None:
+    """A wide block can fit its rows exactly. That is a funnel in the noise, from which joint chains have no way out."""
     cost = affordable_marginal(problem.density, problem.density.size - sum(variable.size for variable in block))
+    if wide := _integrated(problem.bound, block, WideIntegral):
+        return wide if wide.density.cost <= cost or not problem.is_nested_within(1) else None
     model = _integrated(problem.bound, block, partial(GaussianIntegral, budget=budget_for(problem.density, cost)))
     return model if model and model.density.cost <= cost else None
 

@@ -64,6 +64,52 @@ def packed_scales(seed: int) -> Problem:
     return Problem(model, lambda: _scores_truth(y, {"packed": stats.norm(np.zeros(4))}, parts, "z"))
 
 
+def wide_design(seed: int) -> Problem:
+    """Far more coefficients than rows, in two groups with a scale each, so that the noise may be anything near zero."""
+    rows, half = design(seed, (15, 60), (25, 200))
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(2, rows, half)) / np.sqrt(half)
+    y = rng.normal(x[0] @ rng.normal(size=half), 0.5)
+    with pm.Model() as model:
+        coefficients = pm.HalfNormal("scale", shape=2)[:, None] * pm.Normal("z", shape=(2, half))
+        pm.Normal("y", np.hstack(x) @ coefficients.ravel(), pm.HalfNormal("noise"), observed=y)
+
+    def covariance(scale: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        return np.tensordot(scale**2, x @ x.mT, 1) + noise[:, :, None] ** 2 * np.eye(rows)
+
+    def log_likelihood(**nodes: np.ndarray) -> np.ndarray:
+        matrices = np.nan_to_num(covariance(**nodes)) + 1e-12 * np.eye(rows)
+        return -(np.linalg.solve(matrices, y) @ y + np.linalg.slogdet(2 * np.pi * matrices)[1])[:, None] / 2
+
+    def find_truth() -> Truth:
+        integral = integrate({"scale": stats.halfnorm(0, np.ones(2)), "noise": stats.halfnorm()}, log_likelihood)
+        scale, noise = integral.nodes["scale"], integral.nodes["noise"]
+        z = rng.normal(size=(len(scale), 2, half))
+        missed = y - np.einsum("kg,gij,kgj->ki", scale, x, z) - noise * rng.normal(size=(len(scale), rows))
+        dual = np.linalg.solve(covariance(scale, noise), missed[..., None])[..., 0]
+        return integral.truth(z=z + scale[..., None] * np.einsum("ki,gij->kgj", dual, x))
+
+    return Problem(model, find_truth)
+
+
+def wide_binomial(seed: int) -> Problem:
+    """As wide, with orthonormal rows, so that each predictor has a posterior of its own given the scale."""
+    rows, columns, trials = design(seed, (12, 200, 30), (20, 400, 4))
+    rng = np.random.default_rng(seed)
+    x, hits = np.linalg.qr(rng.normal(size=(columns, rows)))[0].T, rng.binomial(trials, rng.beta(2, 2, rows))
+    with pm.Model() as model:
+        pm.Binomial("y", trials, logit_p=x @ (pm.HalfNormal("scale") * pm.Normal("z", shape=columns)), observed=hits)
+    scores, weights = special.roots_hermitenorm(200)
+
+    def log_likelihood(scale: np.ndarray) -> np.ndarray:
+        chances = special.expit(scale * scores)
+        return np.log(
+            np.column_stack([np.exp(stats.binom.logpmf(k, trials, chances)) @ weights / weights.sum() for k in hits])
+        )
+
+    return Problem(model, lambda: integrate({"scale": stats.halfnorm()}, log_likelihood).truth())
+
+
 def empty_intervals(seed: int) -> Problem:
     """Rates under a vague Gamma prior, of which many saw no event. Their logarithms have tails dozens wide."""
     intervals, shape = design(seed, (30, 0.1), (60, 0.03))
@@ -107,4 +153,11 @@ def separate_regions(seed: int) -> Problem:
     return Problem(model, find_truth)
 
 
-DESIGNS = {measured_factor: 2, packed_scales: 2, empty_intervals: 2, separate_regions: 2}
+DESIGNS = {
+    measured_factor: 2,
+    packed_scales: 2,
+    wide_design: 2,
+    wide_binomial: 2,
+    empty_intervals: 2,
+    separate_regions: 2,
+}

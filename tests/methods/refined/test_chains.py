@@ -62,7 +62,7 @@ def test_bends_straighten_a_log_gamma_and_leave_a_gaussian_alone():
     assert (noise.std(axis=0) * pulled.std(axis=0))[0] < 1.1 < 1.3 < draws[:, 0].std() * slopes[:, 0].std()
 
 
-@pytest.mark.parametrize("shape", [0.01, 0.3, 1])
+@pytest.mark.parametrize("shape", [0.01, 0.1, 0.3])
 def test_bends_find_a_tail_that_the_draws_have_not_reached(shape):
     """The draws are the upper four fifths of a log-gamma's."""
     rng, exact = np.random.default_rng(0), stats.loggamma(shape)
@@ -78,3 +78,9 @@ def test_chains_that_reach_only_the_edge_of_a_tail_are_refused():
         pm.Normal("x")
     regions = Regions("long tails", lambda points: points < -2.45, np.array([0.04]))
     assert isinstance(refine(model, gaussian([0], [[1]]), [regions]), Refusal)
+
+
+def test_chains_that_do_not_leave_their_own_modes_are_given_up_early():
+    with pm.Model() as model:
+        pm.NormalMixture("x", [0.5, 0.5], [-1, 1], 0.03)
+    assert "hardly move" in refine(model, gaussian([0], [[1]])).reason
