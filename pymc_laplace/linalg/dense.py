@@ -80,6 +80,10 @@ class DenseFactor(Factor):
         return self.covariance[rows, cols]
 
 
+def lower_inverse(lower: Array) -> Array:
+    return lapack.dtrtri(lower, lower=True)[0] if len(lower) <= _BLOCK else DenseFactor(lower).inverse
+
+
 def cholesky(matrix: Array) -> DenseFactor | None:
     """None unless the symmetric `matrix` is positive definite."""
     try:

@@ -109,7 +109,24 @@ def matmul(left: Node, right: Node) -> Node:
         return full(shape, 0.0)
     if left.size == left.shape[-1] and right.size == math.prod(right.shape[-2:]) and _is_mostly_zero(right):
         return sparse_map(sparse.csr_array(right.value.reshape(right.shape[-2:]).T), left, shape)
+    if not right.is_constant and (parts := _scaled_constant(left, -2)):
+        return matmul(parts[0], multiply(swap_last(parts[1]), right))
+    if not left.is_constant and (parts := _scaled_constant(right, -1)):
+        return matmul(multiply(left, swap_last(parts[1])), parts[0])
     return operation(prim.MATMUL, (left, right), shape)
+
+
+def _scaled_constant(x: Node, axis: int) -> tuple[Node, Node] | None:
+    """The factors, if x is a constant times something that does not vary along the axis, as a weighted basis is.
+
+    Those weights go to the product's other factor, so that the matrix stays the same for a whole batch.
+    """
+    if x.primitive is prim.TRANSPOSE and x.ndim == 2 and (parts := _scaled_constant(x.args[0], -3 - axis)):
+        return swap_last(parts[0]), swap_last(parts[1])
+    if x.primitive is not prim.MUL or x.shape[axis] == 1:
+        return None
+    data, weights = sorted(x.args, key=lambda arg: not arg.is_constant)
+    return (data, weights) if data.is_constant and data.shape == x.shape and weights.shape[axis] == 1 else None
 
 
 def _is_mostly_zero(matrix: Node) -> bool:

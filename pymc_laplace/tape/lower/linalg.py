@@ -10,7 +10,7 @@ from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 from scipy import sparse
 
-from pymc_laplace.linalg.dense import DenseFactor
+from pymc_laplace.linalg.dense import lower_inverse
 from pymc_laplace.support.arrays import Array
 from pymc_laplace.tape import primitives as prim
 from pymc_laplace.tape.elementwise import cast, exp, multiply, switch
@@ -80,7 +80,7 @@ def _invert_triangle(lower: bool, matrices: Array) -> Array:
     def invert(matrix: Array) -> Array:
         if not matrix.diagonal().all():
             return matrix * np.nan
-        return DenseFactor(matrix).inverse if lower else DenseFactor(matrix.T).inverse.T
+        return lower_inverse(matrix) if lower else lower_inverse(matrix.T).T
 
     return _each(invert, matrices)
 
