@@ -101,13 +101,22 @@ def wide_binomial(seed: int) -> Problem:
         pm.Binomial("y", trials, logit_p=x @ (pm.HalfNormal("scale") * pm.Normal("z", shape=columns)), observed=hits)
     scores, weights = special.roots_hermitenorm(200)
 
-    def log_likelihood(scale: np.ndarray) -> np.ndarray:
-        chances = special.expit(scale * scores)
-        return np.log(
-            np.column_stack([np.exp(stats.binom.logpmf(k, trials, chances)) @ weights / weights.sum() for k in hits])
-        )
+    def masses(scale: np.ndarray, count: int) -> np.ndarray:
+        logits = scale * scores
+        logp = count * special.log_expit(logits) + (trials - count) * special.log_expit(-logits)
+        return special.comb(trials, count) * np.exp(logp) * weights / weights.sum()
 
-    return Problem(model, lambda: integrate({"scale": stats.halfnorm()}, log_likelihood).truth())
+    def log_likelihood(scale: np.ndarray) -> np.ndarray:
+        return np.log(np.column_stack([masses(scale, count).sum(axis=1) for count in hits]))
+
+    def find_truth() -> Truth:
+        integral = integrate({"scale": stats.halfnorm()}, log_likelihood)
+        below = (masses(integral.nodes["scale"], count).cumsum(axis=1) for count in hits)
+        seen = scores[np.array([(own < own[:, -1:] * rng.random((len(own), 1))).sum(axis=1) for own in below]).T]
+        z = rng.normal(size=(len(seen), columns))
+        return integral.truth(z=z + (seen - z @ x.T) @ x)
+
+    return Problem(model, find_truth)
 
 
 def empty_intervals(seed: int) -> Problem:

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.centring import Centring
 from pymc_laplace.density.graphs import ModelGraphs
-from pymc_laplace.tape import constant, gather, placeholder
+from pymc_laplace.tape import ancestors, constant, gather, placeholder, primitives
 from pymc_laplace.tape.kernels import power
 from pymc_laplace.tape.program import Program, cost_of
 from tests.helpers import density_of, differences, pymc_logp
@@ -108,3 +108,25 @@ def test_a_scan_that_sets_elements_runs_as_one_batch():
     np.testing.assert_allclose(density.logp(points), [logp(point) for point in points])
     np.testing.assert_allclose(density.logp_grad(points)[1], [differences(logp, point) for point in points], rtol=1e-6)
     assert density.cost < density.overhead / 10
+
+
+@pytest.mark.parametrize(
+    "product",
+    [
+        lambda basis, weights, z: (basis * weights) @ z,
+        lambda basis, weights, z: z.T @ (basis * weights).T,
+        lambda basis, weights, z: ((basis * weights) @ z).T @ (basis * weights),
+    ],
+)
+def test_the_weights_of_a_basis_leave_it_constant(product):
+    rng = np.random.default_rng(0)
+    with pm.Model() as model:
+        mean = product(rng.normal(size=(5, 4)), pm.HalfNormal("weights", shape=4), pm.Normal("z", shape=(4, 3)))
+        pm.Potential("fit", -((mean - 1) ** 2).sum())
+    density, (logp, start) = density_of(model), pymc_logp(model)
+    point = start + rng.normal(0, 0.3, len(start))
+    (value,), (slope,) = density.logp_grad(point[None])
+    assert value == pytest.approx(logp(point))
+    np.testing.assert_allclose(slope, differences(logp, point), rtol=1e-5, atol=1e-5)
+    products = [node for node in ancestors(density.terms) if node.primitive is primitives.MATMUL]
+    assert any(arg.is_constant for arg in products[0].args)
