@@ -48,8 +48,8 @@ _TEMPERED_PART, _TEMPERED_DRAWS, _TEMPERED_PER_DIMENSION = 10, 30, 10
 """Tempering aims at effective draws for a rough fit, but at no more than a tenth of all."""
 _TEMPERING, _MOST_TEMPERINGS = 0.7, 12
 """The power is lowered in such steps, to 0.014 at last."""
-_POINT_COST, _COORDINATE_COST = 300, 100
-"""Rough allowances for a mixture's own work on each draw, and on each of its coordinates."""
+_POINT_COST, _COORDINATE_COST, _ENTRY_COST = 300, 100, 0.15
+"""Rough allowances for a mixture's own work on each draw, on each coordinate, and on each entry of a scale matrix."""
 _LEAST_PER_WANTED = 3
 """Whatever the budget, so many proposals are allowed for each effective draw that is wanted."""
 _HOPELESS_ESS = FEWEST_EFFECTIVE / 3
@@ -129,7 +129,8 @@ def adaptive_sample(
     quantities: Callable[[Array], Array] = np.asarray,
 ) -> Adapted:
     """A sample with `wanted` effective draws, as far as the budget reaches, whose tails are not much noisier."""
-    cost = target.cost + _POINT_COST + _COORDINATE_COST * target.size
+    entries = (_MOST_COMPONENTS + len(proposal.fixed)) * target.size**2
+    cost = target.cost + _POINT_COST + _COORDINATE_COST * target.size + _ENTRY_COST * entries
     budget = int(np.clip(_WORK / cost, _FEWEST_POINTS, _MOST_POINTS))
     proposal, sample, left = adapt(target, proposal, rng, budget)
     most = max(len(sample.points) + left, int(_LEAST_PER_WANTED * wanted))

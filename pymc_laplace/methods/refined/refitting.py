@@ -29,9 +29,10 @@ def refitted(kernel: Kernel, points: Array, detail: Detail) -> tuple[Kernel, Arr
     if detail is Detail.SHAPES:
         base, noise, slopes = bent(base, noise, slopes)
     transport = fitted(base, noise, slopes, detail)
-    noise, last = transport.unmove(noise), slice(-_MOST_FOR_FORCES, None)
+    noise = transport.unmove(noise)
+    outermost = np.abs(noise).max(axis=1).argsort()[-_MOST_FOR_FORCES:]  # where rough forces would hold a chain up
     is_plain = isinstance(exact.transport, Standard)
-    return _quickest(replace(exact, transport=transport), conditions[last], noise[last], is_plain), noise
+    return _quickest(replace(exact, transport=transport), conditions[outermost], noise[outermost], is_plain), noise
 
 
 def _base_of(transport: Transport) -> Transport:
