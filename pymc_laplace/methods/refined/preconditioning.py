@@ -205,10 +205,11 @@ def _matrix_function(matrix: Array, *functions: Callable[[Array], Array]) -> lis
     ]
 
 
-def widest_sd(noise: Array) -> float:
+def widest_sd(noise: Array, slopes: Array | None = None) -> float:
     """Along any one coordinate, or along the principal axis found from half of the draws and measured on the rest.
 
-    The draws are by transition and then by chain, so the halves are different chains.
+    The draws are by transition and then by chain, so the halves are different chains. Those that were still on their
+    way spread along an axis too. Their `slopes` show that, since at the target they have the covariance -1 with it.
     """
     centred = noise - noise.mean(axis=0)
     fitted, held = centred[::2], centred[1::2]
@@ -216,4 +217,6 @@ def widest_sd(noise: Array) -> float:
     for _ in range(_POWER_ITERATIONS):
         axis = fitted @ axis @ fitted
         axis /= np.linalg.norm(axis) + TINY
-    return float(max((held @ axis).std(), np.quantile(centred.std(axis=0), _WIDEST_QUANTILE)))
+    along = held @ axis
+    excess = 1 if slopes is None else max(1, -np.mean(along * (slopes[1::2] @ axis)))
+    return float(max(along.std() / np.sqrt(excess), np.quantile(centred.std(axis=0), _WIDEST_QUANTILE)))

@@ -8,7 +8,7 @@ import numpy as np
 from pymc_laplace.contracts.approximation import Transport
 from pymc_laplace.methods.refined.bending import Bent, bent
 from pymc_laplace.methods.refined.hamiltonian import Kernel, State
-from pymc_laplace.methods.refined.preconditioning import Detail, Rescaled, Standard, fitted
+from pymc_laplace.methods.refined.preconditioning import Detail, Rescaled, Standard, fitted, widest_sd
 from pymc_laplace.support.arrays import TINY, Array
 
 _MOST_FOR_COORDINATES, _MOST_FOR_FORCES = 256, 32
@@ -19,8 +19,8 @@ _POWER_ITERATIONS, _DIFFERENCE, _STIFF_QUANTILE = 3, 1e-2, 0.84
 """The step is adapted afterwards, so a rough curvature at one of the stiffer chains will do."""
 
 
-def refitted(kernel: Kernel, points: Array, detail: Detail) -> tuple[Kernel, Array]:
-    """Also the noise behind the points."""
+def refitted(kernel: Kernel, points: Array, detail: Detail) -> tuple[Kernel, float]:
+    """Also the widest sd of the noise behind the points."""
     base, coordinates = _base_of(kernel.transport), kernel.coordinates
     coordinates = coordinates.refitted(points[-_MOST_FOR_COORDINATES:], kernel.rng)
     exact = Kernel(kernel.target, coordinates, coordinates.forces, base, kernel.rng)
@@ -31,8 +31,9 @@ def refitted(kernel: Kernel, points: Array, detail: Detail) -> tuple[Kernel, Arr
     transport = fitted(base, noise, slopes, detail)
     noise = transport.unmove(noise)
     outermost = np.abs(noise).max(axis=1).argsort()[-_MOST_FOR_FORCES:]  # where rough forces would hold a chain up
+    widest = widest_sd(noise, transport.move(noise).pull(slopes))
     is_plain = isinstance(exact.transport, Standard)
-    return _quickest(replace(exact, transport=transport), conditions[outermost], noise[outermost], is_plain), noise
+    return _quickest(replace(exact, transport=transport), conditions[outermost], noise[outermost], is_plain), widest
 
 
 def _base_of(transport: Transport) -> Transport:

@@ -35,7 +35,7 @@ _AMPLE = 3_000
 """Chains with fewer effective draws may miss a small region by chance."""
 _RESERVE = 1.3
 """The chains aim beyond the limit, since their error's estimate is noisy."""
-_EXTENSION, _LEAST_EXTENSION = (0.3, 2), 1 / 5
+_EXTENSION, _LEAST_EXTENSION = (0.3, 1), 1 / 5
 """A run grows by such shares of its length, since its error is noisy. The last would cut that by only a tenth."""
 
 

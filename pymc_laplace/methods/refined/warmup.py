@@ -145,9 +145,9 @@ def _window(warm: Warm, length: int, gain: float, most_steps: float) -> tuple[Wa
 def _in_new_coordinates(warm: Warm, points: Array, detail: Detail) -> Warm:
     """The old ones stay where the chains have strayed so far that a refit overflows."""
     with suppress(np.linalg.LinAlgError):
-        kernel, noise = refitted(warm.kernel, points, detail)
+        kernel, widest = refitted(warm.kernel, points, detail)
         state = kernel.at_points(warm.state.points)
-        duration = QUARTER_TURN * float(np.clip(widest_sd(noise), 1, _LONGEST_REACH))
+        duration = QUARTER_TURN * float(np.clip(widest, 1, _LONGEST_REACH))
         if np.isfinite(duration) and np.allclose(state.logp, warm.state.logp, atol=1):
             tuning = warm.tuning._replace(step=stable_step(kernel, state), duration=duration)
             return warm._replace(kernel=kernel, state=state, tuning=tuning)
