@@ -63,7 +63,7 @@ def refined_draws(candidate: Candidate[Transport], request: Request) -> Fit | Re
     check = check.beside(Check(ess=request.count))
     if not (check.passed or request.keeps_failures):
         return check.refusal
-    estimate = log_normalizer(run.warm, draws.points, draws.logp, max(run.warm.evaluations, spare))
+    estimate = log_normalizer(run.warm, *run.unfitted_draws(), max(run.warm.evaluations, spare))
     chosen = np.arange(request.count) * (chains * length) // request.count
     stats = {"lp": draws.logp.ravel()[chosen]}
     notes = {"evidence_note": _NO_EVIDENCE} if np.isnan(estimate.value) else {}

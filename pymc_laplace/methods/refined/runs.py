@@ -45,7 +45,7 @@ class Run:
     def __init__(self, warm: Warm, length: int) -> None:
         self.warm, self._length, self._every = warm, length, 1
         self._kept: list[tuple[int, Array, Array]] = []
-        self.transitions, self.divergences = 0, 0
+        self.transitions, self.divergences, self._refitted_at = 0, 0, 0
         self.divergent_total = np.zeros(warm.state.points.shape[1])
         """The sum of the points from which a transition diverged."""
 
@@ -70,8 +70,14 @@ class Run:
             self._kept = [entry for entry in self._kept if entry[0] % self._every == 0]
 
     def draws(self) -> Draws:
-        chosen = [self._kept[index] for index in np.linspace(0, len(self._kept) - 1, self._length).round().astype(int)]
-        return Draws(*(np.stack(arrays, axis=1) for arrays in list(zip(*chosen, strict=True))[1:]))
+        return _stacked([self._kept[k] for k in np.linspace(0, len(self._kept) - 1, self._length).round().astype(int)])
+
+    def go_on_with(self, refitted: Warm) -> None:
+        self.warm, self._refitted_at = refitted, refitted.transitions
+
+    def unfitted_draws(self) -> Draws:
+        """Those that the kernel's map has not been fitted to. At the others its density is too high."""
+        return _stacked([entry for entry in self._kept if entry[0] >= self._refitted_at][-self._length :])
 
     @property
     def is_long(self) -> bool:
@@ -92,6 +98,10 @@ class Draws(NamedTuple):
     @property
     def flat_points(self) -> Array:
         return self.points.reshape(-1, self.points.shape[2])
+
+
+def _stacked(entries: list[tuple[int, Array, Array]]) -> Draws:
+    return Draws(*(np.stack(arrays, axis=1) for arrays in list(zip(*entries, strict=True))[1:]))
 
 
 class Ended(NamedTuple):
@@ -163,7 +173,8 @@ def _until_precise(candidate: Candidate, run: Run, most: float, ambition: float,
         if shortfall <= 1 or is_hopeless or affordable < _LEAST_EXTENSION * run.transitions:
             return Ended(run, draws, _verdict(run, draws, noise).beside(coverage))
         if not is_rewarmed and noise.shortfall > _WORTH_REWARMING:
-            run.warm, is_rewarmed = _shortened(rewarmed(run.warm, draws.points), caution), True
+            run.go_on_with(_shortened(rewarmed(run.warm, draws.points), caution))
+            is_rewarmed = True
         extension = np.clip(_RESERVE * shortfall - 1, *_EXTENSION)
         run.advance(int(min(run.transitions * extension, affordable)))
 

@@ -1,13 +1,17 @@
 """Markov chains from a poor approximation, against closed forms."""
 
+from unittest import mock
+
 import numpy as np
 import pymc as pm
 import pytest
 from scipy import special, stats
 
+from pymc_laplace.checks import monte_carlo
 from pymc_laplace.contracts.approximation import Refusal
 from pymc_laplace.contracts.candidate import Candidate, Quantities, Regions
 from pymc_laplace.contracts.fit import Request
+from pymc_laplace.methods.refined import chains, runs
 from pymc_laplace.methods.refined.bending import bent
 from pymc_laplace.methods.refined.chains import refined_draws
 from pymc_laplace.methods.refined.preconditioning import Standard
@@ -84,3 +88,19 @@ def test_chains_that_do_not_leave_their_own_modes_are_given_up_early():
     with pm.Model() as model:
         pm.NormalMixture("x", [0.5, 0.5], [-1, 1], 0.03)
     assert "hardly move" in refine(model, gaussian([0], [[1]])).reason
+
+
+def test_the_evidence_rests_on_no_draw_that_the_map_was_fitted_to():
+    """Among thousands of coordinates, those would lower it by several of its standard errors."""
+    with pm.Model() as model:
+        pm.Gamma("x", 1.5, 1, shape=2)
+    with (
+        mock.patch.object(monte_carlo, "FEWEST_FOR_ONE", 10_000),
+        mock.patch.object(runs, "rewarmed", side_effect=runs.rewarmed) as refit,
+        mock.patch.object(chains, "log_normalizer", side_effect=chains.log_normalizer) as evidence,
+    ):
+        refined_draws(
+            Candidate(density_of(model), gaussian([0, 0], np.eye(2)), Quantities(np.zeros(2))),
+            Request(4000, np.arange(2), True, np.random.default_rng(0), keeps_failures=True),
+        )
+    assert not np.isin(evidence.call_args.args[1], refit.call_args.args[1]).any()
