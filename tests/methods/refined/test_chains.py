@@ -1,5 +1,6 @@
 """Markov chains from a poor approximation, against closed forms."""
 
+import itertools
 from unittest import mock
 
 import numpy as np
@@ -7,7 +8,6 @@ import pymc as pm
 import pytest
 from scipy import special, stats
 
-from pymc_laplace.checks import monte_carlo
 from pymc_laplace.contracts.approximation import Refusal
 from pymc_laplace.contracts.candidate import Candidate, Quantities, Regions
 from pymc_laplace.contracts.fit import Request
@@ -94,13 +94,13 @@ def test_the_evidence_rests_on_no_draw_that_the_map_was_fitted_to():
     """Among thousands of coordinates, those would lower it by several of its standard errors."""
     with pm.Model() as model:
         pm.Gamma("x", 1.5, 1, shape=2)
+    first_verdict = mock.Mock(shortfall=3, ess=300)
     with (
-        mock.patch.object(monte_carlo, "FEWEST_FOR_ONE", 10_000),
-        mock.patch.object(runs, "rewarmed", side_effect=runs.rewarmed) as refit,
-        mock.patch.object(chains, "log_normalizer", side_effect=chains.log_normalizer) as evidence,
+        mock.patch.object(runs, "noise_of_chains", wraps=runs.noise_of_chains) as noise,
+        mock.patch.object(runs, "rewarmed", wraps=runs.rewarmed) as refit,
+        mock.patch.object(chains, "log_normalizer", wraps=chains.log_normalizer) as evidence,
     ):
-        refined_draws(
-            Candidate(density_of(model), gaussian([0, 0], np.eye(2)), Quantities(np.zeros(2))),
-            Request(4000, np.arange(2), True, np.random.default_rng(0), keeps_failures=True),
-        )
+        noise.side_effect = itertools.chain([first_verdict], itertools.repeat(mock.DEFAULT))
+        fit = refine(model, gaussian([0, 0], np.eye(2)))
     assert not np.isin(evidence.call_args.args[1], refit.call_args.args[1]).any()
+    assert abs(fit.log_normalizer.value) < 0.05
