@@ -56,9 +56,9 @@ class Bent(Composed):
 
 def bent(base: Transport, noise: Array, slopes: Array) -> tuple[Transport, Array, Array]:
     """From draws of the target in `base`'s coordinates and its gradients, which are returned in the new ones."""
-    knots, scores, curve = _marginal_scores(noise.T, slopes.T)
+    knots, scores, curve, end_errors = _marginal_scores(noise.T, slopes.T)
     columns = np.flatnonzero(curve > _CURVED)
-    values, stretches = _quantiles(*_with_tails(knots[columns], scores[columns]))
+    values, stretches = _quantiles(*_with_tails(knots[columns], scores[columns], end_errors[columns]))
     splines = Splines(_SCORES, values, stretches)
     normal = splines.invert(noise[:, columns])
     _, stretch, bend = splines(normal)
@@ -79,8 +79,9 @@ def _misfit(values: Array, slopes: Array) -> Array:
     return np.hypot(np.sqrt(variance) * slopes.std(axis=0), _FOR_SKEWNESS * skewness)
 
 
-def _marginal_scores(values: Array, slopes: Array) -> tuple[Array, Array, Array]:
-    """For each row: knots, the least-squares score at those, and what its curve adds to the squared misfit."""
+def _marginal_scores(values: Array, slopes: Array) -> tuple[Array, Array, Array, Array]:
+    """For each row: knots, the least-squares score at those, what its curve adds to the squared misfit, and its
+    standard errors at both ends."""
     count, order = values.shape[1], values.argsort(axis=1)
     values, slopes = np.take_along_axis(values, order, 1), np.take_along_axis(slopes, order, 1)
     inner = (_KNOTS * count).astype(int)
@@ -96,17 +97,19 @@ def _marginal_scores(values: Array, slopes: Array) -> tuple[Array, Array, Array]
     explained = np.vecdot(scores, moments) / count - slopes.mean(axis=1) ** 2
     by_chance = (slopes.var(axis=1) - explained) * len(ranks) / count
     straight = np.vecdot(values - values.mean(axis=1, keepdims=True), slopes) / count
-    return knots, scores, (explained - by_chance) * values.var(axis=1) - straight**2
+    ends = [2 * end.std(axis=1) / np.sqrt(end.shape[1]) for end in (slopes[:, : ranks[1]], slopes[:, ranks[-2] :])]
+    return knots, scores, (explained - by_chance) * values.var(axis=1) - straight**2, np.column_stack(ends)
 
 
-def _with_tails(knots: Array, scores: Array) -> tuple[Array, Array]:
+def _with_tails(knots: Array, scores: Array, end_errors: Array) -> tuple[Array, Array]:
     """With one more knot at each end. Out to there, the score points inwards, and steepens as both last pieces do.
 
-    A tail that noise had made too light would hold up any chain that enters it.
+    A tail that noise had made too light would hold up any chain that enters it. One that it had made too heavy would
+    hide a wall and make the chain diverge, so no score counts as flatter than its error.
     """
     outwards, span = np.array([-1, 1]), knots[:, [-1]] - knots[:, [0]]
     ends, scores = [0, -1], scores.copy()
-    rate = np.maximum(-outwards * scores[:, ends], 1 / (_LONGEST_TAIL * span))
+    rate = np.maximum(-outwards * scores[:, ends], np.maximum(end_errors, 1 / (_LONGEST_TAIL * span)))
     scores[:, ends] = -outwards * rate
     bends = np.maximum(-np.diff(scores) / (np.diff(knots) + TINY), 0)
     bend = np.minimum(bends[:, ends], bends[:, [1, -2]])

@@ -11,7 +11,7 @@ from scipy import special, stats
 from pymc_laplace.contracts.approximation import Refusal
 from pymc_laplace.contracts.candidate import Candidate, Quantities, Regions
 from pymc_laplace.contracts.fit import Request
-from pymc_laplace.methods.refined import chains, runs
+from pymc_laplace.methods.refined import bending, chains, runs
 from pymc_laplace.methods.refined.bending import bent
 from pymc_laplace.methods.refined.chains import refined_draws
 from pymc_laplace.methods.refined.preconditioning import Standard
@@ -74,6 +74,16 @@ def test_bends_find_a_tail_that_the_draws_have_not_reached(shape):
     transport = bent(Standard(1), draws, shape - np.exp(draws))[0]
     scores = np.linspace(-2, 2, 9)[:, None]
     np.testing.assert_allclose(stats.norm.ppf(exact.cdf(transport.move(scores).points)), scores, atol=0.15)
+
+
+def test_bends_make_no_long_tail_of_a_score_that_is_lost_in_noise():
+    """A log-gamma's draws stop short of its wall, and other coordinates add noise to its gradient near there."""
+    rng = np.random.default_rng(0)
+    draws = stats.loggamma(0.3).ppf(rng.uniform(0, 0.7, (1_000, 1)))
+    slopes = 0.3 - np.exp(draws) + rng.normal(0, 3, draws.shape) * (draws > np.quantile(draws, 0.9))
+    knots, scores, _, errors = bending._marginal_scores(draws.T, slopes.T)
+    scores[:, -1] = 0
+    assert bending._with_tails(knots, scores, errors)[0].max() < np.ptp(draws)
 
 
 def test_chains_that_reach_only_the_edge_of_a_tail_are_refused():
