@@ -66,9 +66,10 @@ class SparseLayout:
         corner = border[:, self.size :] + np.tril(border[:, self.size :], -1).T
         pinned, strength = self._pins(data[self._pattern.diagonal], sums, corner)
         data[self._pattern.diagonal[pinned]] += strength
-        links, others = border[:, self._bordered], self._units(self._bordered)
         if len(self._bordered) > len(sums):
             links, others = np.eye(len(sums)), border[:, : self.size]
+        else:
+            links, others = border[:, self._bordered], self._units(self._bordered)
         core = block_diag(np.block([[corner, links], [links.T, np.zeros((len(others),) * 2)]]), np.diag(-strength))
         return SparsePrecision(self._pattern, data, np.vstack([sums, others, self._units(pinned)]), core)
 

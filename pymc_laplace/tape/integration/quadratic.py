@@ -102,10 +102,8 @@ class QuadraticForm:
                 factor, inner = sorted(root.args, key=self._degrees.__contains__)
                 if inner.shape != root.shape:
                     break
-                root, weights = (
-                    inner,
-                    self._table.products(weights, self._table.spread(multiply(factor, factor), root.shape)),
-                )
+                squares = self._table.spread(multiply(factor, factor), root.shape)
+                root, weights = inner, self._table.products(weights, squares)
             yield Square(node, self._affines[root], weights)
 
 
