@@ -7,6 +7,9 @@ import pytest
 from scipy import special, stats
 
 from pymc_laplace import LaplaceError
+from pymc_laplace.density.bound import BoundModel
+from pymc_laplace.density.graphs import ModelGraphs
+from pymc_laplace.ladder.survey import survey
 from tests.helpers import Grid, assert_evidence, assert_moments, density_of, draws_of, fit, midpoints
 
 
@@ -91,16 +94,19 @@ def test_a_flat_prior_on_a_log_scale_is_refused_on_any_data(centred, seed):
 
 
 def test_a_funnel_whose_tip_is_all_rounding_error_has_no_mode_there():
-    hits = np.array([18, 17, 16, 15, 14, 14, 13, 12, 11, 11, 10, 10, 10, 10, 10, 9, 8, 7])
+    hits = np.random.default_rng(0).binomial(40, 0.3, 20)
     with pm.Model() as model:
-        mean, size = pm.Uniform("mean"), pm.math.exp(pm.Exponential("log_size", 1.5))
-        pm.Binomial("y", 45, pm.Beta("rate", mean * size, (1 - mean) * size, shape=18), observed=hits)
+        mean, size = pm.Uniform("mean"), pm.math.exp(pm.Exponential("log_size", 1.2))
+        pm.Binomial("y", 40, pm.Beta("rate", mean * size, (1 - mean) * size, shape=20), observed=hits)
 
     def logp(mean, log_size):
         a, b = (share[..., None] * np.exp(log_size[..., None]) for share in (mean, 1 - mean))
-        return stats.betabinom.logpmf(hits, 45, a, b).sum(axis=-1) + stats.expon.logpdf(log_size, scale=1 / 1.5)
+        return stats.betabinom.logpmf(hits, 40, a, b).sum(axis=-1) + stats.expon.logpdf(log_size, scale=1 / 1.2)
 
     grid, result = Grid(logp, midpoints(0.1, 0.5, 100), midpoints(0, 14, 140)), fit(model)
+    bound = BoundModel(ModelGraphs(model))
+    with np.errstate(all="ignore"):
+        assert not survey(bound, bound.density, bound.start, [], np.random.default_rng(0), True).gaussians
     assert "modes" not in result["laplace"].attrs.get("note", "")
     assert_moments(draws_of(result, "log_size"), *grid.moments(grid.mesh[1]))
     assert_evidence(result, grid.log_evidence)
