@@ -80,7 +80,7 @@ def prober(target: Target, transport: Transport, conditions: Array) -> Callable[
         image = place(noise)
         logp, slopes = target.logp_grad(image.points)
         log_ratios = logp - (condition_logq + log_normal(noise) - image.log_volume)
-        residuals = image.pull(slopes) + image.volume_slope + noise
+        residuals = image.score(slopes) + noise
         return Probe(conditions, noise, image.points, logp, slopes, log_ratios, residuals)
 
     return at

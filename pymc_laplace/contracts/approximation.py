@@ -53,8 +53,12 @@ class Image(NamedTuple):
     """ln det of the Jacobian."""
     pull: Callable[[Array], Array]
     """Turns gradients with respect to the points into gradients with respect to the noise."""
-    volume_slope: Array | float = 0.0
-    """The gradient of `log_volume`."""
+    score: Callable[[Array], Array]
+    """The same with the gradient of `log_volume` added, in one pass: from a log density's gradients to the noise's."""
+
+    @classmethod
+    def affine(cls, points: Array, log_volume: Array, pull: Callable[[Array], Array]) -> Image:
+        return cls(points, log_volume, pull, pull)
 
 
 type Map = Callable[[Array], Image]
@@ -128,12 +132,11 @@ class Composed(Transport):
         def composed(noise: Array) -> Image:
             first = self.move(noise)
             second = onward(first.points)
-            carried = first.pull(np.asarray(second.volume_slope)) if np.ndim(second.volume_slope) else 0.0
             return Image(
                 second.points,
                 first.log_volume + second.log_volume,
                 lambda slopes: first.pull(second.pull(slopes)),
-                first.volume_slope + carried,
+                lambda slopes: first.score(second.score(slopes)),
             )
 
         return composed

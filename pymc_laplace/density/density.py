@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_laplace.density.hessian import Hessian, dense_places, partition, sum_of
-from pymc_laplace.density.space import Function, Space, flatten
+from pymc_laplace.density.space import Function, Space, Variable, flatten
 from pymc_laplace.linalg.base import Precision
 from pymc_laplace.linalg.layout import Layout, choose_layout
 from pymc_laplace.support import differences
@@ -17,10 +17,11 @@ from pymc_laplace.tape import (
     Node,
     NoDerivativeError,
     Program,
+    Remembering,
     RowSlicer,
     adjoints,
     ancestors,
-    gradient,
+    constant,
     is_check,
     is_concave,
     is_log_sum_exp,
@@ -53,6 +54,7 @@ class Density:
         self._total = sum_of(self.split_terms)
         self._logp = Function(space, [self._total], compiler=compiler)
         self.cost, self.overhead = self._logp.program.cost + 10 * self.size, self._logp.program.overhead
+        self._held: list[Node] = []
         self._steps: Array | None = None
         self.highest: Array | None = None
         """The best point at which the gradient was taken: where to look for a fault if a search fails."""
@@ -62,6 +64,18 @@ class Density:
         """Its twin on a back end."""
         twin = Density(self.space, self.terms, compiler)
         twin.has_mixture = self.has_mixture
+        return twin
+
+    def holding(self, variables: Sequence[Variable]) -> Density:
+        """For points that come in groups, each with one value of these variables.
+
+        Where that saves factorisations it is a twin, which costs less and has no slopes along them.
+        """
+        program, held = self._logp.program, [variable.node for variable in variables]
+        if not isinstance(program, Remembering) or not set(program.held) <= set(held):
+            return self
+        twin = Density(self.space, self.terms)
+        twin._logp, twin._held, twin.cost = self._logp, held, self.cost - program.cost + program.rest.cost
         return twin
 
     def logp(self, points: Array) -> Array:
@@ -137,22 +151,26 @@ class Density:
 
         def is_differentiable(terms: Sequence[Node]) -> bool:
             try:
-                found.append(gradient(sum_of(terms), self.space.nodes))
+                found.append(self._slopes(terms))
             except NoDerivativeError:
                 return False
             return True
 
         smooth, rough = partition(self.split_terms, is_differentiable)
-        slopes = gradient(sum_of(smooth), self.space.nodes) if rough else found[0]
+        slopes = self._slopes(smooth) if rough else found[0]
         function = Function(self.space, [self._total, *slopes], compiler=self._compiler)
         if not (unsteady := self._unsteady(smooth, function)):
             return _Gradient(function, Density(self.space, rough) if rough else None, [])
-        slopes = gradient(sum_of([term for term in smooth if term not in unsteady]), self.space.nodes)
+        slopes = self._slopes([term for term in smooth if term not in unsteady])
         return _Gradient(
             Function(self.space, [self._total, *slopes], compiler=self._compiler),
             Density(self.space, rough + unsteady),
             unsteady,
         )
+
+    def _slopes(self, terms: Sequence[Node]) -> list[Node]:
+        found = adjoints(sum_of(terms), [node for node in self.space.nodes if node not in self._held])
+        return [found.get(node) or constant(np.zeros(node.shape)) for node in self.space.nodes]
 
     def _unsteady(self, terms: Sequence[Node], function: Function) -> list[Node]:
         """The terms with Ops of PyTensor's, if the gradient is rounding error, as `eigh`'s is at equal eigenvalues."""

@@ -21,9 +21,8 @@ from pymc_laplace.tape import (
     Node,
     Plan,
     Program,
-    ancestors,
     cost_of_plan,
-    dependents,
+    fixed_parts,
     for_gradient,
     gradient,
     raised,
@@ -52,11 +51,7 @@ class Mapping:
         self.values, self.log_volume = substituted(bound.space.nodes, known), sum_of(logs)
         terms = substituted([for_gradient(term) for term in bound.density.split_terms], known)
         self._slopes = gradient(sum_of([*terms, self.log_volume]), bound.space.nodes)
-        ordered = ancestors(outputs := [*self.values, self.log_volume, *self._slopes])
-        varying = dependents(ordered, bound.space.nodes)
-        fixed = dependents(ordered, settings) - varying
-        read = [*outputs, *(arg for node in ordered if node in varying for arg in node.args)]
-        self.shared = Program(settings, [node for node in dict.fromkeys(read) if node in fixed])
+        self.shared = Program(settings, fixed_parts([*self.values, self.log_volume, *self._slopes], bound.space.nodes))
         self._inputs = [*bound.space.nodes, *self.shared.outputs]
         self.forward = Program(self._inputs, [*self.values, self.log_volume])
         self.forces = Program(self._inputs, self._slopes)

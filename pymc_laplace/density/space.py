@@ -20,6 +20,7 @@ from pymc_laplace.tape import (
     element_ids,
     flip,
     quickest,
+    remembering,
     side_by_side,
 )
 
@@ -125,7 +126,8 @@ class Function:
         self, space: Space, outputs: Sequence[Node], noise: Node | None = None, compiler: Compiler = Program
     ) -> None:
         self._used = space.behind(outputs)
-        self.program = compiler([*(variable.node for variable in self._used), *([noise] if noise else [])], outputs)
+        program = compiler([*(variable.node for variable in self._used), *([noise] if noise else [])], outputs)
+        self.program = program if noise else remembering(program)
         self._space, self._outputs, self._length = space, outputs, self.program.batch_length()
 
     def __call__(self, points: Array, rng: np.random.Generator | None = None) -> list[Array]:

@@ -29,6 +29,7 @@ from pymc_laplace.tape import (
     bounds,
     consolidated,
     degrees,
+    fixed_parts,
     gradient,
     is_concave,
     multiply,
@@ -45,7 +46,7 @@ _CALLS_OF_A_SITE = 3e5
 class Site:
     """A term Σₙ f(ηₙ) with k predictors for each row, which are affine in the latent block."""
 
-    def __init__(self, rows: Rows, tangents: Tangents, hyper: Space) -> None:
+    def __init__(self, rows: Rows, tangents: Tangents, fixed: Sequence[Node]) -> None:
         self.predictors = [predictor.node for predictor in rows.predictors]
         self.blocks: list[list[Block]] = [consolidated(tangents.blocks(node)) for node in self.predictors]
         if not self.blocks or not all(self.blocks):  # a predictor that does not move with the latent block after all
@@ -54,8 +55,8 @@ class Site:
         stand_ins = [predictor.stand_in for predictor in rows.predictors]
         slopes = gradient(rows.output, stand_ins)
         bends = [bend for slope in slopes for bend in gradient(slope, stand_ins)]
-        self.value = Program([*stand_ins, *hyper.nodes], [rows.output])
-        self.derivatives = Program([*stand_ins, *hyper.nodes], [*slopes, *bends])
+        self.value = Program([*stand_ins, *fixed], [rows.output])
+        self.derivatives = Program([*stand_ins, *fixed], [*slopes, *bends])
 
 
 class OuterModel:
@@ -83,6 +84,9 @@ class SplitModel(OuterModel):
         self._terms = list(bound.merged_terms.values())
         custom = [rv for rv in bound.model.basic_RVs if isinstance(rv.owner.op, CustomDistRV) and rv in bound.terms]
         self._handwritten = {bound.merged_terms[factor] for factor in bound.model.potentials + custom}
+        parts = dict.fromkeys([*self.hyper.nodes, *fixed_parts(self._terms, self.latent.nodes)])
+        self.fixed = Program(self.hyper.nodes, list(parts))
+        """What reads only the hyperparameters is computed once for each node."""
         known = degrees(ancestors(self._terms), self.latent.nodes)
         tangents = Tangents(self._terms, self.latent.nodes)
         self.sites: list[Site] = []
@@ -97,13 +101,13 @@ class SplitModel(OuterModel):
         if known.get(part, 0) <= 2 or not part.size:
             return False
         try:
-            self.sites.append(Site(Rows.of(part, known), tangents, self.hyper))
+            self.sites.append(Site(Rows.of(part, known), tangents, self.fixed.outputs))
         except NotRowwiseError, UnstructuredError:
             return False
         return True
 
     def _compile(self, rest: list[Node], tangents: Tangents) -> None:
-        inputs = [*self.latent.nodes, *self.hyper.nodes]
+        inputs = [*self.latent.nodes, *self.fixed.outputs]
         predictors = [node for site in self.sites for node in site.predictors]
         cotangents = [placeholder(np.broadcast_to(0.0, node.shape)) for node in predictors]
         slopes = gradient(sum_of([*rest, *map(multiply, predictors, cotangents)]), self.latent.nodes)
@@ -111,7 +115,7 @@ class SplitModel(OuterModel):
         self.state = Program(inputs, [sum_of(rest), *predictors])
         self.slope, self.pull = Program([*inputs, *cotangents], slopes), Program([*inputs, *cotangents], pulled)
         self.jacobians = Program(inputs, [b.values for site in self.sites for blocks in site.blocks for b in blocks])
-        self.hessian = Hessian(rest, self.latent, self.hyper.nodes, tangents)
+        self.hessian = Hessian(rest, self.latent, self.fixed.outputs, tangents)
         if self.hessian.remaining:
             raise NoDerivativeError
         parts: list[Hessian | Design] = [self.hessian, *(site.design for site in self.sites)]
@@ -122,7 +126,7 @@ class SplitModel(OuterModel):
         self.cost = (
             3e5 + 2 * self.hessian.cost + 4 * self.state.cost + sites + self.jacobians.cost + 1_000 * self.latent.size
         )
-        self.cost += self.layout.cost * (1 + 2 * _SWEEPS * bool(self.sites))
+        self.cost += self.fixed.cost + self.layout.cost * (1 + 2 * _SWEEPS * bool(self.sites))
         self.cost *= 1 if self.is_gaussian_beside_sites else 8  # each node then needs a search for the mode
         self.overhead = _SWEEPS * _CALLS_OF_A_SITE * len(self.sites)
 
@@ -153,7 +157,7 @@ class Conditional:
     """The latent block at one value of the hyperparameters. Site arrays have their rows on the last axis."""
 
     def __init__(self, model: SplitModel, hyper: Array) -> None:
-        self._model, self._hyper, self.size = model, model.hyper.split(hyper[None]), model.latent.size
+        self._model, self._fixed, self.size = model, model.fixed(*model.hyper.split(hyper[None])), model.latent.size
         self.designs = model.designs
         self.is_quadratic = model.is_gaussian_beside_sites
         self._curvature: tuple[Array, Array] | None = None
@@ -161,7 +165,7 @@ class Conditional:
         self.jacobians = [[[next(values)[0] for _ in blocks] for blocks in site.blocks] for site in model.sites]
 
     def _inputs(self, points: Array) -> list[Array]:
-        return [*self._model.latent.split(points), *self._hyper]
+        return [*self._model.latent.split(points), *self._fixed]
 
     def state(self, points: Array) -> tuple[Array, list[Array]]:
         """The terms that are not sites, and each site's predictors with shape (k, points, rows)."""
@@ -170,11 +174,11 @@ class Conditional:
         return rest, [np.array(list(itertools.islice(remaining, design.width))) for design in self.designs]
 
     def site_value(self, site: int, predictors: Array) -> Array:
-        return self._model.sites[site].value(*predictors, *self._hyper)[0]
+        return self._model.sites[site].value(*predictors, *self._fixed)[0]
 
     def site_derivatives(self, site: int, predictors: Array) -> tuple[Array, Array]:
         """Slopes (k, rows) and negative curvatures (k, k, rows) at predictors (k, rows)."""
-        values = np.concatenate(self._model.sites[site].derivatives.safely(*predictors[:, None], *self._hyper))
+        values = np.concatenate(self._model.sites[site].derivatives.safely(*predictors[:, None], *self._fixed))
         width = len(predictors)
         return values[:width], -values[width:].reshape(width, width, -1)
 

@@ -246,8 +246,8 @@ class Problem:
         if isinstance(found, Refusal):
             return found
         require_draws(request.count, self.density.size if request.with_logp else len(request.wanted))
-        transport, estimate, check, note = found.nested
-        candidate = Candidate(self.density, transport, self.watching(transport), estimate, check, found.regions)
+        (transport, estimate, check, note), target = found.nested, self.density.holding(found.model.hyper.variables)
+        candidate = Candidate(target, transport, self.watching(transport), estimate, check, found.regions)
         notes = {"note": note} if note else {}
         if not found.model.hyper.size and options.method == "auto" and not options.latent:
             return Proposal(candidate, Origin("corrected", found.centre, notes=notes))

@@ -122,10 +122,15 @@ def _start_of_chains(problem: Problem) -> Proposal[Transport] | Refusal:
 def _centring_suffices(problem: Problem) -> bool:
     """Its steps cost a fraction of the nested approximation's, which alone knows long correlations and other peaks."""
     found = problem.integrated
-    if isinstance(found, Refusal) or found.nested.note:
+    if isinstance(found, Refusal) or found.nested.note or _saves_factorisations(problem):
         return False
     is_local = problem.density.size <= _SOON_LEARNT or found.coupling < _WEAK_COUPLING
     return is_local and not problem.coordinates.is_plain
+
+
+def _saves_factorisations(problem: Problem) -> bool:
+    """Whether the density is far cheaper with the hyperparameters held, as the nested approximation's chains do."""
+    return isinstance(problem.nested, Proposal) and problem.nested.candidate.target is not problem.density
 
 
 def _nested_reshaped(problem: Problem) -> Proposal[Transport] | Refusal:
@@ -140,7 +145,7 @@ def _nested_with_right_shapes(problem: Problem) -> Proposal[Transport] | Refusal
     if isinstance(proposal, Refusal) or isinstance(found := problem.integrated, Refusal):
         return proposal
     tails = hyperparameter_tails(found.model, found.nested.transport, problem.request.rng)
-    candidate = replace(proposal.candidate, regions=[*proposal.candidate.regions, tails])
+    candidate = replace(proposal.candidate, target=problem.density, regions=[*proposal.candidate.regions, tails])
     return _defensive(replace(proposal, candidate=candidate))
 
 
@@ -151,7 +156,7 @@ def _best_nested(problem: Problem) -> Proposal[Transport] | Refusal:
         rough = replace(proposal.candidate, coordinates=problem.coordinates, is_rough=True)
         return replace(proposal, candidate=rough)
     best = problem.nested_reshaped if isinstance(problem.nested_reshaped, Proposal) else proposal
-    coordinates = Centring.of(problem.bound, is_plain=True)
+    coordinates = None if _saves_factorisations(problem) else Centring.of(problem.bound, is_plain=True)
     return _defensive(replace(best, candidate=replace(best.candidate, coordinates=coordinates)))
 
 

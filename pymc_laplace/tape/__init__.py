@@ -36,6 +36,7 @@ from pymc_laplace.tape.picking import Picker
 from pymc_laplace.tape.program import Compiler, Program
 from pymc_laplace.tape.ranges import bounds
 from pymc_laplace.tape.reductions import cumulative_sum, is_log_sum_exp, log_sum_exp, matmul, sum_axes, total
+from pymc_laplace.tape.remembering import Remembering, fixed_parts, remembering
 from pymc_laplace.tape.structure.constraints import constraints
 from pymc_laplace.tape.structure.convexity import is_concave
 from pymc_laplace.tape.structure.degree import degree_of, degrees
@@ -67,6 +68,7 @@ __all__ = [
     "Plan",
     "Program",
     "Reads",
+    "Remembering",
     "RowSlicer",
     "Rows",
     "Tangents",
@@ -96,6 +98,7 @@ __all__ = [
     "dependents",
     "element_ids",
     "elements_of",
+    "fixed_parts",
     "flip",
     "for_gradient",
     "from_pytensor",
@@ -118,6 +121,7 @@ __all__ = [
     "prior_of",
     "quickest",
     "raised",
+    "remembering",
     "reshape",
     "scatter",
     "side_by_side",

@@ -68,4 +68,4 @@ def test_a_transport_pulls_gradients_back(build):
         image.pull(slopes)[0], differences(lambda u: place(u[None]).points[0] @ slopes[0], noise)
     )
     volume_slope = differences(lambda u: place(u[None]).log_volume[0], noise)
-    np.testing.assert_allclose(np.zeros_like(noise) + np.ravel(image.volume_slope), volume_slope, atol=1e-6)
+    np.testing.assert_allclose((image.score(slopes) - image.pull(slopes))[0], volume_slope, atol=1e-6)

@@ -6,6 +6,8 @@ Maps along orthogonal directions combine. So a few skewed or heavy-tailed margin
 of evaluations each, and nothing for each draw.
 """
 
+from functools import partial
+
 import numpy as np
 from scipy import special
 
@@ -49,11 +51,11 @@ class Reshaped(Composed):
         scores = noise @ self.directions.T
         values, slopes, bends = self.splines(scores)
 
-        def pull(gradients: Array) -> Array:
-            return gradients + (gradients @ self.directions.T * (slopes - 1)) @ self.directions
+        def pull(gradients: Array, offsets: Array | float = 0.0) -> Array:
+            return gradients + (gradients @ self.directions.T * (slopes - 1) + offsets) @ self.directions
 
         moved = noise + (values - scores) @ self.directions + self.shift
-        return Image(moved, np.log(slopes).sum(axis=1), pull, bends @ self.directions)
+        return Image(moved, np.log(slopes).sum(axis=1), pull, partial(pull, offsets=bends))
 
     def unmove(self, moved: Array) -> Array:
         values = (moved - self.shift) @ self.directions.T
@@ -121,8 +123,8 @@ def _centred(target: Target, transport: Reshaped, rng: np.random.Generator) -> R
         probe = stein.fresh_probe(target, transport, rng, min(_CENTRING_PAIRS, stein.affordable_pairs(target)))
         if not probe.is_valid:
             break
-        pull = transport.base.given(probe.conditions)(transport.move(probe.noise).points)
-        step = _shift_towards(transport, probe, pull.pull(probe.slopes) + pull.volume_slope)
+        image = transport.base.given(probe.conditions)(transport.move(probe.noise).points)
+        step = _shift_towards(transport, probe, image.score(probe.slopes))
         if not np.abs(step).max() < _LONGEST_SHIFT:
             break
         transport = Reshaped(transport.base, transport.directions, transport.splines, transport.shift + step)

@@ -50,7 +50,9 @@ class Gaussians(Transport):
 
         def image(noise: Array) -> Image:
             points = np.hstack([means + (noise[:, None] @ roots)[:, 0], conditions])
-            return Image(points, self._log_volumes[index], lambda slopes: (roots @ slopes[:, :-1, None])[:, :, 0])
+            return Image.affine(
+                points, self._log_volumes[index], lambda slopes: (roots @ slopes[:, :-1, None])[:, :, 0]
+            )
 
         return image
 

@@ -35,7 +35,7 @@ class Gaussian(Transport):
 
     def given(self, conditions: Array) -> Map:
         log_volume = np.full(len(conditions), -self.factor.log_det / 2)
-        return lambda noise: Image(self.at(noise), log_volume, self.factor.whiten)
+        return lambda noise: Image.affine(self.at(noise), log_volume, self.factor.whiten)
 
     def invert(self, points: Array) -> tuple[Array, Array]:
         return points[:, :0], self.factor.unroot(points - self.mean)

@@ -119,7 +119,7 @@ class Joint(Transport):
                 points,
                 latent.log_volume + log_jacobian,
                 lambda slopes: latent.pull(slopes[:, model.latent_index]),
-                latent.volume_slope,
+                lambda slopes: latent.score(slopes[:, model.latent_index]),
             )
 
         return image
@@ -206,7 +206,7 @@ class Separated(Transport):
                 np.vstack([own.points for own, _ in images])[order],
                 np.concatenate([own.log_volume for own, _ in images])[order],
                 lambda slopes: np.vstack([own.pull(slopes[rows]) for own, rows in images])[order],
-                np.vstack([own.volume_slope + 0 * noise[rows] for own, rows in images])[order],
+                lambda slopes: np.vstack([own.score(slopes[rows]) for own, rows in images])[order],
             )
 
         return image

@@ -106,7 +106,7 @@ class Conditioned:
             values,
             correlations.log_volume + np.log(slopes).sum(axis=1),
             lambda gradients: correlations.pull(gradients * slopes),
-            correlations.pull(skew.log_slope_gradient(scores)) if skew else 0.0,
+            lambda gradients: correlations.pull(gradients * slopes + (skew.log_slope_gradient(scores) if skew else 0)),
         )
 
     def invert(self, values: Array) -> Array:

@@ -6,6 +6,7 @@ target's gradient given that coordinate, so a regression finds it from far fewer
 """
 
 import itertools
+from functools import partial
 
 import numpy as np
 from scipy import special
@@ -38,15 +39,15 @@ class Bent(Composed):
         self._columns, self._splines = columns, splines
 
     def move(self, noise: Array) -> Image:
-        moved, volume_slope = noise.copy(), np.zeros(noise.shape, noise.dtype)
-        moved[:, self._columns], slopes, volume_slope[:, self._columns] = self._splines(noise[:, self._columns])
+        moved = noise.copy()
+        moved[:, self._columns], slopes, bends = self._splines(noise[:, self._columns])
 
-        def pull(gradients: Array) -> Array:
+        def pull(gradients: Array, offsets: Array | float = 0.0) -> Array:
             pulled = gradients.copy()
-            pulled[:, self._columns] *= slopes
+            pulled[:, self._columns] = gradients[:, self._columns] * slopes + offsets
             return pulled
 
-        return Image(moved, np.log(slopes).sum(axis=1), pull, volume_slope)
+        return Image(moved, np.log(slopes).sum(axis=1), pull, partial(pull, offsets=bends))
 
     def unmove(self, moved: Array) -> Array:
         noise = moved.copy()
@@ -68,7 +69,7 @@ def bent(base: Transport, noise: Array, slopes: Array) -> tuple[Transport, Array
         return base, noise, slopes
     transport = Bent(base, columns[is_better], Splines(_SCORES, values[is_better], stretches[is_better]))
     image = transport.move(noise := transport.unmove(noise))
-    return transport, noise, image.pull(slopes) + image.volume_slope
+    return transport, noise, image.score(slopes)
 
 
 def _misfit(values: Array, slopes: Array) -> Array:

@@ -105,9 +105,7 @@ class Kernel:
 
     def residuals(self, image: Image, noise: Array) -> Array:
         """Zero where they are not finite."""
-        residuals = image.pull(self.forces(image.points)) + noise
-        if np.ndim(image.volume_slope):
-            residuals += image.volume_slope
+        residuals = image.score(self.forces(image.points)) + noise
         return residuals if np.isfinite(residuals.sum()) else np.nan_to_num(residuals, posinf=0, neginf=0)
 
     def _state(self, conditions: Array, noise: Array, image: Image, residuals: Array) -> State:

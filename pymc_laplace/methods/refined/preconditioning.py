@@ -115,7 +115,7 @@ class Rescaled(Composed):
     def move(self, noise: Array) -> Image:
         """In the precision of the noise."""
         linear = self._linear(noise.dtype)
-        return Image(linear(noise), np.full(len(noise), self._log_volume), linear.pull)
+        return Image.affine(linear(noise), np.full(len(noise), self._log_volume), linear.pull)
 
     def unmove(self, moved: Array) -> Array:
         return self.stretch.apply((moved - self.shift) / self.scale, -1) / self.widths
@@ -127,7 +127,7 @@ class Standard(Transport):
 
     def given(self, conditions: Array) -> Map:
         log_volume = np.zeros(len(conditions))
-        return lambda noise: Image(noise, log_volume, np.asarray)
+        return lambda noise: Image.affine(noise, log_volume, np.asarray)
 
     def invert(self, points: Array) -> tuple[Array, Array]:
         return points[:, :0], points

@@ -88,7 +88,7 @@ def _invert_triangle(lower: bool, matrices: Array) -> Array:
 def _matrix_call(apply: Apply, x: Node) -> Call:
     if x.shape[0] != x.shape[1]:
         raise ValueError(f"a matrix of shape {x.shape[1::-1]} is not square")
-    return Call(apply, [cast(x, float)], x.size * (10 + x.shape[0] / 20), calls=10)
+    return Call(apply, [cast(x, float)], x.size * (10 + x.shape[0] / 20), calls=10, is_factorisation=True)
 
 
 def _matrix_function(apply: Apply, x: Node, function: Callable[[Array], Array]) -> Node:

@@ -52,6 +52,7 @@ class Call:
     absorbing: Callable[..., Sequence[Array]] | None = None
     """A form of the kernel in whose products zero wins over NaN and infinity."""
     reach: Reach | None = None
+    is_factorisation: bool = False
 
 
 def flip(array: Array) -> Array:
