@@ -50,6 +50,7 @@ def judged(quadratic: Quadratic, before: Array, after: Array, probed: Array) -> 
         .errors()
         .check()
     )
-    value, se = evidence.from_ratios(quadratic.residuals, paired=True)
+    # The mirror images have the opposite skew, which would cancel its product with the residual's.
+    value, se = evidence.from_ratios(quadratic.residuals[::2])
     correction = Estimate(value, growth * se)
     return Verdict(check.beside(evidence.precision_check(correction, size)), correction)
