@@ -20,7 +20,7 @@ _DRAWS_PER_DIRECTION = 2
 """A fit needs more draws than dimensions, with some to spare."""
 _RIDGE = 1e-7
 """As a share of the variance that the two covariances have in common. It settles directions without any."""
-_WORTH_MAPPING = 1.15
+_WORTH_MAPPING = 1.4
 """A direction whose sd is within this factor of 1 is left as it is."""
 _WIDEST_SETTLED, _WIDEST_UNSETTLED = 1.1, 30.0
 """The sds that a coordinate may keep: just above their noise; and as far out as the rotation stays accurate."""

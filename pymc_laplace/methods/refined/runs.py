@@ -26,7 +26,7 @@ _DIVERGENT_SHARE, _MOST_RETRIES = 1e-3, 2
 _WORTH_REWARMING = 2.0
 """With less of the run to come than has been, better coordinates would not repay their fit."""
 _EARLY_DOUBT = 2.5
-"""In a short run, one long excursion can understate the effective draws by this factor."""
+"""In a first run, one long excursion can understate the effective draws by this factor."""
 _STUCK = 0.1
 """One less the correlation with the start. Where it is really ½, chance shows so little for one coordinate in 10⁵."""
 _BY_CHANCE = 1.2
@@ -162,7 +162,7 @@ def _until_precise(candidate: Candidate, run: Run, most: float, ambition: float,
         noise = noise_of_chains(candidate.quantities(draws.flat_points).reshape(*draws.logp.shape, -1))
         per_transition = run.warm.tuning.steps + CONDITION_MOVES * bool(run.warm.state.conditions.size)
         affordable = (most - run.warm.evaluations) / per_transition
-        needed = (noise.shortfall - 1) * run.transitions / (1 if run.is_long else _EARLY_DOUBT)
+        needed = (noise.shortfall - 1) * run.transitions / (1 if run.is_long or is_rewarmed else _EARLY_DOUBT)
         coverage = coverage_check(regions, draws.flat_points)
         if (noise.shortfall <= 1 or run.is_long) and not coverage.passed:
             regions = unrefuted(regions, run.warm, draws.flat_points, run.transitions * len(draws.logp))
@@ -172,10 +172,12 @@ def _until_precise(candidate: Candidate, run: Run, most: float, ambition: float,
         shortfall = max(noise.shortfall * ambition, 0 if coverage.passed else _AMPLE / noise.ess)
         if shortfall <= 1 or is_hopeless or affordable < _LEAST_EXTENSION * run.transitions:
             return Ended(run, draws, _verdict(run, draws, noise).beside(coverage))
-        if not is_rewarmed and noise.shortfall > _WORTH_REWARMING:
-            run.go_on_with(_shortened(rewarmed(run.warm, draws.points), caution))
-            is_rewarmed = True
         extension = np.clip(_RESERVE * shortfall - 1, *_EXTENSION)
+        if not is_rewarmed and noise.shortfall > _WORTH_REWARMING:
+            refitted, is_rewarmed = _shortened(rewarmed(run.warm, draws.points), caution), True
+            # Its trajectories may be so long that the old ones would finish within its first extension.
+            if refitted.tuning.steps * extension < run.warm.tuning.steps * (_RESERVE * shortfall - 1):
+                run.go_on_with(refitted)
         run.advance(int(min(run.transitions * extension, affordable)))
 
 
