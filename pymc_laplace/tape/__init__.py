@@ -31,12 +31,12 @@ from pymc_laplace.tape.lower.opaque import InexpressibleError, flip, from_pytens
 from pymc_laplace.tape.lower.raising import raised
 from pymc_laplace.tape.lower.sealed import core_op, variables_of
 from pymc_laplace.tape.moves import broadcast, element_ids, gather, reshape, scatter, whole
-from pymc_laplace.tape.node import Node, ancestors, compact, constant, dependents, placeholder
+from pymc_laplace.tape.node import Node, ancestors, compact, constant, dependents, fixed_parts, placeholder
 from pymc_laplace.tape.picking import Picker
 from pymc_laplace.tape.program import Compiler, Program
 from pymc_laplace.tape.ranges import bounds
 from pymc_laplace.tape.reductions import cumulative_sum, is_log_sum_exp, log_sum_exp, matmul, sum_axes, total
-from pymc_laplace.tape.remembering import Remembering, fixed_parts, remembering
+from pymc_laplace.tape.remembering import Remembering, remembering
 from pymc_laplace.tape.structure.constraints import constraints
 from pymc_laplace.tape.structure.convexity import is_concave
 from pymc_laplace.tape.structure.degree import degree_of, degrees

@@ -3,7 +3,7 @@
 import itertools
 import math
 import weakref
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -127,3 +127,11 @@ def dependents(ordered: Iterable[Node], sources: Iterable[Node], smooth: bool = 
         if not blocked and not found.isdisjoint(node.args):
             found.add(node)
     return found
+
+
+def fixed_parts(outputs: Sequence[Node], varying: Sequence[Node]) -> list[Node]:
+    """The last results that read other inputs but none of the `varying` ones: all that the outputs need of those."""
+    ordered = ancestors(outputs)
+    moving = dependents(ordered, varying)
+    read = [*outputs, *(arg for node in ordered if node in moving for arg in node.args)]
+    return [node for node in dict.fromkeys(read) if node not in moving and not node.is_constant]

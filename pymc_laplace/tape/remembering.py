@@ -13,21 +13,13 @@ import numpy as np
 
 from pymc_laplace.support.arrays import Array
 from pymc_laplace.tape import primitives as prim
-from pymc_laplace.tape.node import Node, ancestors, dependents
+from pymc_laplace.tape.node import Node, ancestors, fixed_parts
 from pymc_laplace.tape.program import Program, cost_of
 
 _WORTH_CALLS = 3
 """A factorisation must cost so many times the program's calls, since members are then taken one at a time."""
 _MOST_KEPT, _KEPT_NUMBERS = 64, 8e6
 """Enough for a batch of chains and their proposals, within 64 MB."""
-
-
-def fixed_parts(outputs: Sequence[Node], varying: Sequence[Node]) -> list[Node]:
-    """The last results that read other inputs but none of the `varying` ones: all that the outputs need of those."""
-    ordered = ancestors(outputs)
-    moving = dependents(ordered, varying)
-    read = [*outputs, *(arg for node in ordered if node in moving for arg in node.args)]
-    return [node for node in dict.fromkeys(read) if node not in moving and not node.is_constant]
 
 
 class Remembering(Program):

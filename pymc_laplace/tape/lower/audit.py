@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from pymc.ode import DifferentialEquation
 from pytensor.graph.traversal import ancestors
 
 from pymc_laplace.support.arrays import Array
@@ -26,8 +27,8 @@ type Agreement = Callable[[Array, Array, float], bool]
 
 _DISTURBANCE = 1e-13
 """About 500 rounding errors, so that a graph which passes has a margin."""
-_RELATIVE_ERROR, _IN_FLOAT32 = 1e-6, 1e-3
-"""PyTensor keeps some constants in float32, which costs 1e-7. Sums of many float32 values lose far more."""
+_RELATIVE_ERROR, _IF_ROUGH = 1e-6, 1e-3
+"""PyTensor keeps some constants in float32, which costs 1e-7. Sums in float32 and ODE solvers lose far more."""
 _NATS = 1e-5
 """An error in a log density that no result would show."""
 
@@ -115,7 +116,7 @@ class Translator:
     def _differing(self, graphs: list[Any], points: Mapping[Node, Array], agree: Agreement, count: int) -> list[Any]:
         nodes = [self.known[graph] for graph in graphs]
         references = seal(graphs, self.known, self.noise, self.built)
-        relative = _IN_FLOAT32 if any(map(self._is_float32, ancestors(graphs))) else _RELATIVE_ERROR
+        relative = _IF_ROUGH if any(map(self._is_rough, ancestors(graphs))) else _RELATIVE_ERROR
         values = self._evaluate([*nodes, *references], {node: array[:count] for node, array in points.items()})
         pairs = zip(graphs, values, values[len(nodes) :], strict=False)
         found = [graph for graph, a, b in pairs if len(a) and (a.shape != b.shape or not agree(a, b, relative))]
@@ -126,8 +127,10 @@ class Translator:
         is_cut_off = is_impossible[:, asked] & ~np.array(list(map(_is_impossible, answers)))
         return [graph for graph, row in zip(graphs, is_cut_off, strict=True) if row.any() or graph in found]
 
-    def _is_float32(self, variable: Any) -> bool:
-        """Whether PyTensor computes more than a single constant in that precision."""
+    def _is_rough(self, variable: Any) -> bool:
+        """Whether PyTensor solves an ODE for it, or computes more than a single constant in float32."""
+        if variable.owner and isinstance(variable.owner.op, DifferentialEquation):
+            return True
         node = self.known.get(variable)
         is_computed = isinstance(node, Node) and not (node.is_constant and (node.size == 1 or not variable.owner))
         return is_computed and getattr(variable.type, "dtype", "") == "float32"

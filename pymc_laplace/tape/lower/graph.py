@@ -9,6 +9,7 @@ import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pymc.logprob.utils import CheckParameterValue
+from pymc.ode import DifferentialEquation
 from pytensor import ifelse
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import DeepCopyOp, TypeCastingOp
@@ -39,6 +40,7 @@ from pymc_laplace.tape import elementwise as ew
 from pymc_laplace.tape import primitives as prim
 from pymc_laplace.tape.lower import elementwise as scalars
 from pymc_laplace.tape.lower import indexing, linalg, reductions
+from pymc_laplace.tape.lower.ode import differential_equation
 from pymc_laplace.tape.lower.opaque import InexpressibleError, from_pytensor, is_generator, nodes_among, one_at_a_time
 from pymc_laplace.tape.lower.random import random_variable
 from pymc_laplace.tape.lower.scan import scan
@@ -266,5 +268,6 @@ _RULES: Mapping[type, Rule] = {
     special.LogAddExp: reductions.log_add_exp,
     OpFromGraph: _inline,
     Scan: partial(scan, lower),
+    DifferentialEquation: differential_equation,
     RandomVariable: random_variable,
 }

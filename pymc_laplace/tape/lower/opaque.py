@@ -147,7 +147,7 @@ def opaque(call: Call, kernel: Callable[..., Sequence[Array]], outputs: Outputs)
     if all(arg.is_constant for arg in args):
         with np.errstate(all="ignore"):
             return [constant(array[0, ...]) for array in kernel(*(arg.data for arg in args))]
-    node = operation(prim.OPAQUE, args, (), data=replace(call, kernel=kernel), key=_identity(call))
+    node = operation(prim.OPAQUE, args, (), data=replace(call, kernel=kernel), key=(_identity(call), len(outputs)))
     return [
         operation(prim.ITEM, (node,), shape, float if np.dtype(dtype).kind == "f" else dtype, slot, slot)
         for slot, (shape, dtype) in enumerate(outputs)

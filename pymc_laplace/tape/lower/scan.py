@@ -12,7 +12,7 @@ from pymc_laplace.errors import LaplaceError
 from pymc_laplace.support.arrays import Array
 from pymc_laplace.tape.intervals import UNKNOWN
 from pymc_laplace.tape.lower.opaque import Call, InexpressibleError, Outputs, Performer, nodes_among, opaque
-from pymc_laplace.tape.node import Node, ancestors, dependents, placeholder
+from pymc_laplace.tape.node import Node, ancestors, fixed_parts, placeholder
 from pymc_laplace.tape.program import STEP_COST, Program, examples
 from pymc_laplace.tape.ranges import interval
 
@@ -115,10 +115,8 @@ class _Body:
 
 def _invariants(outputs: list[Node], inputs: list[Node]) -> list[Node]:
     """The nodes that the loop reads but that do not change from step to step."""
-    ordered = ancestors(outputs)
-    changing = dependents(ordered, [*inputs, *(node for node in ordered if object in (arg.dtype for arg in node.args))])
-    read = [*(arg for node in ordered if node in changing for arg in node.args), *outputs]
-    return [node for node in dict.fromkeys(read) if node not in changing and not node.is_constant]
+    draws = [node for node in ancestors(outputs) if object in (arg.dtype for arg in node.args)]
+    return fixed_parts(outputs, [*inputs, *draws])
 
 
 def _stack(timeline: list[Array]) -> Array:
