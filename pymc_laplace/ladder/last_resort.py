@@ -34,7 +34,7 @@ def by_nuts(problem: Problem) -> tuple[Fit, Origin]:
     has_one_mode = not found or len(found.shares) * found.copies == 1
     if has_one_mode and _may_be_mended(fit, problem.options.nuts_kwargs):
         logger.warning(f"{fit.check.failure}. It is run once more, with shorter steps.")
-        guide = guide.suited_to(fit.draws, rng)
+        guide = _second_guide(problem, guide).suited_to(fit.draws, rng)
         second = nuts_fit(problem.bound, guide, _SAFER | problem.options.sampler_arguments(rng))
         fit = second if second.check.passed or not second.check.ess < fit.check.ess / 2 else fit
     # The survey's modes follow one labelling of a mixture, and the chains need not.
@@ -57,6 +57,12 @@ def _first_guide(problem: Problem, start: Candidate) -> Guide:
     coordinates = problem.centring if problem.centring.has_graph else Unchanged(problem.density)
     guide, draws = Guide.at_point(coordinates, problem.start), warm_draws(start, problem.request.rng)
     return guide if draws is None else guide.suited_to(draws, problem.request.rng)
+
+
+def _second_guide(problem: Problem, first: Guide) -> Guide:
+    """The latent block's whole factor also removes the funnels of nested groups, but takes far longer to compile."""
+    coordinates = problem.decoupling
+    return Guide.at_point(coordinates, problem.start) if coordinates and coordinates.has_graph else first
 
 
 def _may_be_mended(fit: Fit, nuts_kwargs: Mapping[str, Any]) -> bool:

@@ -3,7 +3,10 @@
 They are smooth and increasing for any knots, and have an inverse in closed form. Beyond the knots they are linear.
 """
 
+from typing import Any
+
 import numpy as np
+import pytensor.tensor as pt
 
 from pymc_laplace.support.arrays import Array
 
@@ -26,16 +29,31 @@ class Splines:
         inside = np.fmin(np.fmax(scores, self._scores[0]), self._scores[-1])
         position = (inside - self._scores[0]) / self._step
         knot = np.minimum(np.floor(position), len(self._scores) - 2)
-        start, mean, left, right = self._pieces(knot.astype(int), scores.dtype)
-        done, rise = position - knot, mean - left
+        values, slopes, bends = self._rational(
+            position - knot, scores - inside, *self._pieces(knot.astype(int), scores.dtype)
+        )
+        return values, slopes, bends * (scores == inside) * (2 / self._step)
+
+    def graph(self, scores: Any) -> tuple[Any, Any]:
+        """The values and their slopes, for a PyTensor vector."""
+        inside = scores.clip(self._scores[0], self._scores[-1])
+        position = (inside - self._scores[0]) / self._step
+        knot = position.astype("int64").clip(0, len(self._scores) - 2)
+        pieces = (pt.constant(line)[self._offsets + knot] for line in self._tables[np.dtype(float)])
+        return self._rational(position - knot, scores - inside, *pieces)[:2]
+
+    def _rational(self, done: Any, beyond: Any, *pieces: Any) -> tuple[Any, Any, Any]:
+        """`done` is the share of the way to the next knot."""
+        start, mean, left, right = pieces
+        rise = mean - left
         excess = right - mean - rise
-        part, beyond = excess * done, scores - inside
+        part = excess * done
         below, above = mean + part - part * done, left + done * (2 * rise + part)
         share = mean / below
         slopes = above * share**2
         values = start + self._step * share * done * (left + rise * done) + slopes * beyond
         bends = (rise + part) / above - (excess - 2 * part) / below
-        return values, slopes, bends * (beyond == 0) * (2 / self._step)
+        return values, slopes, bends
 
     def invert(self, values: Array) -> Array:
         inside = np.clip(values, self._values[:, 0], self._values[:, -1])

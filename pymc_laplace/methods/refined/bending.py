@@ -7,6 +7,7 @@ target's gradient given that coordinate, so a regression finds it from far fewer
 
 import itertools
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -48,6 +49,11 @@ class Bent(Composed):
             return pulled
 
         return Image(moved, np.log(slopes).sum(axis=1), pull, partial(pull, offsets=bends))
+
+    def graph(self, noise: Any) -> tuple[Any, Any]:
+        """Where `move` takes a PyTensor vector, and the log volume."""
+        values, slopes = self._splines.graph(noise[self._columns])
+        return noise[self._columns].set(values), slopes.log().sum()
 
     def unmove(self, moved: Array) -> Array:
         noise = moved.copy()

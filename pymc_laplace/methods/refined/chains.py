@@ -27,7 +27,7 @@ _ASSURED_GRADIENTS, _SPARE_WORK = 400_000, 1.2e10
 """NUTS takes about so many gradients on a target that defeats the approximations, after compiling for this long."""
 _TRAJECTORIES_OF_NUTS = 24_000
 """Where ours are long, so are those of NUTS, which takes 8,000 of about three times the length."""
-_GUIDING_EVALUATIONS, _GUIDING_TRANSITIONS, _GUIDING_STEPS = 400, 12, 16
+_GUIDING_EVALUATIONS, _GUIDING_TRANSITIONS, _GUIDING_STEPS = 400, 30, 16
 """Budgets for the draws that guide NUTS: about a tenth of the gradients that it then takes."""
 _SHRINKAGES, _ENOUGH_POSSIBLE = (1.0, 0.3, 0.1, 0.01), 1 / 4
 """Starts are drawn ever closer in, until this share is possible: eight chains or more, for the rest to copy."""

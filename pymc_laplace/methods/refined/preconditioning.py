@@ -97,8 +97,9 @@ class Rescaled(Composed):
         self._log_volume = float(np.log(scale * widths).sum() + np.log(self.stretch.sds).sum())
         self._linear_maps: dict[Any, _Linear] = {}
 
-    def linear_part(self, noise: Any) -> Any:
-        return self.stretch.apply(noise * self.widths) * self.scale
+    def graph(self, noise: Any) -> tuple[Any, float]:
+        """Where `move` takes a PyTensor vector, and the log volume."""
+        return self.shift + self.stretch.apply(noise * self.widths) * self.scale, self._log_volume
 
     def _linear(self, dtype: Any) -> _Linear:
         if dtype not in self._linear_maps:
