@@ -13,6 +13,8 @@ from pymc_laplace.support.memory import require_dense_block
 from pymc_laplace.support.waiting import interruptibly
 
 _ROUNDS, _BLOCK_ELEMENTS = 4, 2**20
+_SPARSE_PRODUCT, _SPARSE_CALLS = 300, 3e7
+"""In the BLAS's products: one of SciPy's sparse ones, and its calls for a factor and its covariances."""
 
 
 def independent_set(size: int, rows: Array, cols: Array) -> Array:
@@ -53,7 +55,7 @@ class SchurAnalysis:
         self._b = sparse.csr_array((between, (row[between], col[between])), (len(self.first), len(self.rest)))
         self.couplings = len(between)
         self.work = float((np.diff(self._b.indptr).astype(float) ** 2).sum())
-        self._is_dense = len(self.first) * len(self.rest) ** 2 < 300 * self.work + 1e6
+        self._is_dense = len(self.first) * len(self.rest) ** 2 < _SPARSE_PRODUCT * self.work + _SPARSE_CALLS
         self.cost = dense_work(len(self.rest)) + min(5 * self.work, len(self.first) * len(self.rest) ** 2 / 40)
 
     def classify(self, rows: Array, cols: Array) -> tuple[Array, Array, Array]:

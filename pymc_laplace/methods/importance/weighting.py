@@ -24,8 +24,9 @@ _WORK, _MOST_NUMBERS = 1.5e9, 5e7
 """About a second, and 400 MB."""
 _FEWEST_PER_DRAW, _MOST_PER_DRAW = 8, 12
 """Proposals for each effective draw. The Markov chains that come next take about as many evaluations."""
-_MOST_ROUNDS, _SURPLUS = 4, 1.1
-"""An efficiency is overestimated from few draws, so each round draws a little more than it seems to need."""
+_MOST_ROUNDS, _SURPLUS, _MOST_GROWTH = 6, 1.1, 4
+"""An efficiency is overestimated from few draws. So a round draws a little more than it seems to need, but not so
+many that a hopeless proposal would show only at the end."""
 _LEAST_WANTED = 1.5 * FEWEST_EFFECTIVE
 """Effective draws to aim for, with room above those needed to pass."""
 
@@ -71,7 +72,9 @@ def enlarged(
         count = len(sample.points)
         if count >= most or sample.weights.efficiency * most < FEWEST_EFFECTIVE or (factor := shortfall(sample)) <= 1:
             break
-        sample = weigh(target, proposal, int(min(_SURPLUS * factor * count, most)) - count, rng, sample)
+        sample = weigh(
+            target, proposal, int(min(min(_SURPLUS * factor, _MOST_GROWTH) * count, most)) - count, rng, sample
+        )
     return sample
 
 

@@ -118,6 +118,7 @@ def checked_run(
     `ambition` multiplies the effective draws that are aimed for, though not those that are needed to pass.
     """
     for retry in range(_MOST_RETRIES + 1):
+        warm = _with_exact_forces(warm) if retry == _MOST_RETRIES else warm
         run = Run(_shortened(warm, 2) if retry else warm, length)
         run.advance(length // 4)
         if may_give_up and (stuck := _stuck(warm.state.points, run, most)):
@@ -143,12 +144,13 @@ def _stuck(starts: Array, run: Run, most: float) -> Refusal | None:
 
 
 def _shortened(warm: Warm, factor: float) -> Warm:
-    """After divergences. Their cause may also be forces that were good enough only at typical points."""
-    if factor == 1:
-        return warm
+    return warm._replace(tuning=warm.tuning._replace(step=warm.tuning.step / factor))
+
+
+def _with_exact_forces(warm: Warm) -> Warm:
+    """Divergences that shorter steps did not end may come from forces that are good enough only at typical points."""
     kernel = replace(warm.kernel, forces=warm.kernel.coordinates.forces, dtype=np.float64)
-    state, tuning = kernel.at(warm.state.conditions, warm.state.noise), warm.tuning
-    return warm._replace(kernel=kernel, state=state, tuning=tuning._replace(step=tuning.step / factor))
+    return warm._replace(kernel=kernel, state=kernel.at(warm.state.conditions, warm.state.noise))
 
 
 def _can_retry(run: Run, retry: int, transitions: int, most: float) -> bool:
@@ -172,12 +174,10 @@ def _until_precise(candidate: Candidate, run: Run, most: float, ambition: float,
         shortfall = max(noise.shortfall * ambition, 0 if coverage.passed else _AMPLE / noise.ess)
         if shortfall <= 1 or is_hopeless or affordable < _LEAST_EXTENSION * run.transitions:
             return Ended(run, draws, _verdict(run, draws, noise).beside(coverage))
-        extension = np.clip(_RESERVE * shortfall - 1, *_EXTENSION)
         if not is_rewarmed and noise.shortfall > _WORTH_REWARMING:
-            refitted, is_rewarmed = _shortened(rewarmed(run.warm, draws.points), caution), True
-            # Its trajectories may be so long that the old ones would finish within its first extension.
-            if refitted.tuning.steps * extension < run.warm.tuning.steps * (_RESERVE * shortfall - 1):
-                run.go_on_with(refitted)
+            run.go_on_with(_shortened(rewarmed(run.warm, draws.points), caution))
+            is_rewarmed = True
+        extension = np.clip(_RESERVE * shortfall - 1, *_EXTENSION)
         run.advance(int(min(run.transitions * extension, affordable)))
 
 
