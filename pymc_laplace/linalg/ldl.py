@@ -15,8 +15,9 @@ from pymc_laplace.support.arrays import Array, blocks
 from pymc_laplace.support.waiting import LONG, interruptibly
 
 _BLOCK = 32
-_SUBSTITUTE_TYPES = "void(int64[::1], int64[::1], float64[::1], float64[:, ::1], boolean)"
-_INVERSE_TYPES = "void(int64[::1], int64[::1], float64[::1], float64[::1], float64[::1])"
+_SUBSTITUTE_TYPES = "void(uint64[::1], uint64[::1], float64[::1], float64[:, ::1], boolean)"
+_INVERSE_TYPES = "void(uint64[::1], uint64[::1], float64[::1], float64[::1], float64[::1])"
+"""Numba would test each signed index for a negative value."""
 
 
 class LdlAnalysis:
@@ -47,7 +48,7 @@ class LdlFactor(Factor):
     """H, permuted by `order`, is (I + L) D (I + L)ᵀ."""
 
     def __init__(self, lower: sparse.csc_matrix, pivots: Array, order: Array) -> None:
-        self._lower = (lower.indptr.astype(np.int64), lower.indices.astype(np.int64), lower.data)
+        self._lower = (lower.indptr.astype(np.uint64), lower.indices.astype(np.uint64), lower.data)
         self._pivots, self._order, self._position = pivots, order, np.argsort(order)
         self.size, self.log_det = len(pivots), float(np.log(pivots).sum())
 
@@ -89,7 +90,7 @@ def _compiled(function: Callable[..., None], signature: str) -> Any:
     """Given a signature, Numba compiles at once, so that any trouble with its cache shows here."""
     import numba  # slow to import, and needed only here
 
-    compiler = partial(numba.njit, signature, nogil=True)
+    compiler = partial(numba.njit, signature, nogil=True, fastmath={"reassoc", "contract"})
     try:
         return interruptibly(LONG, lambda: compiler(cache=True)(function))
     except RuntimeError, OSError:  # there is no writable folder for the cache, or its disk is full
@@ -97,26 +98,44 @@ def _compiled(function: Callable[..., None], signature: str) -> Any:
 
 
 def _substitute(starts: Array, rows: Array, values: Array, columns: Array, backwards: bool) -> None:
-    """Solve with I + L, or with its transpose, in place. QDLDL itself only solves with the whole product."""
-    size, count = columns.shape
+    """Solve with I + L, or with its transpose, in place. QDLDL itself only solves with the whole product.
+
+    Row j is worked on in an array of its own, which lets the compiler use vectors.
+    """
+    size, own = len(columns), np.empty(columns.shape[1])
     for step in range(size):
         j = size - 1 - step if backwards else step
+        for k in range(len(own)):
+            own[k] = columns[j, k]
         for entry in range(starts[j], starts[j + 1]):
-            target, source = (j, rows[entry]) if backwards else (rows[entry], j)
-            for k in range(count):
-                columns[target, k] -= values[entry] * columns[source, k]
+            row, value = rows[entry], values[entry]
+            if backwards:
+                for k in range(len(own)):
+                    own[k] -= value * columns[row, k]
+            else:
+                for k in range(len(own)):
+                    columns[row, k] -= value * own[k]
+        for k in range(len(own)):
+            columns[j, k] = own[k]
 
 
 def _selected_inverse(starts: Array, rows: Array, values: Array, below: Array, diagonal: Array) -> None:
     """Takahashi's recursion for the inverse on the pattern of L. `diagonal` starts as 1 / D."""
+    one = np.uint64(1)
     for j in range(len(diagonal) - 1, -1, -1):
-        for first in range(starts[j], starts[j + 1]):
-            k, entry = rows[first], starts[rows[first]]
-            below[first] -= values[first] * diagonal[k]
-            for second in range(first + 1, starts[j + 1]):
-                while rows[entry] != rows[second]:
-                    entry += 1
-                below[first] -= values[second] * below[entry]
-                below[second] -= values[first] * below[entry]
-        for first in range(starts[j], starts[j + 1]):
-            diagonal[j] -= values[first] * below[first]
+        end = starts[j + 1]
+        for first in range(starts[j], end):
+            k, value, following = rows[first], values[first], first + one
+            entry, total = starts[k], value * diagonal[k]
+            if starts[k + one] - entry == end - following:  # the columns have the same rows from here on
+                for offset in range(end - following):
+                    total += values[following + offset] * below[entry + offset]
+                    below[following + offset] -= value * below[entry + offset]
+            else:
+                for second in range(following, end):
+                    while rows[entry] != rows[second]:
+                        entry += one
+                    total += values[second] * below[entry]
+                    below[second] -= value * below[entry]
+            below[first] -= total
+            diagonal[j] -= value * below[first]
