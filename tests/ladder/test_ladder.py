@@ -297,7 +297,8 @@ def test_fallback_nuts_says_why_and_checks_its_own_diagnostics(many_modes, caplo
     assert (laplace.attrs["method"], laplace.attrs["passed"]) == ("nuts", 0)
     assert "NUTS, because" in caplog.text
     assert result["sample_stats"]["diverging"].shape == (2, 30)
-    np.testing.assert_allclose(np.abs(draws_of(result, "x")), np.sqrt(2), atol=0.35)
+    truth = Grid(lambda x: N(x, 0.2) + N(2, x**2, 0.2), midpoints(-3, 3))
+    assert_moments(np.abs(draws_of(result, "x")).ravel(), *truth.moments(np.abs(truth.mesh[0])))
     assert np.isnan(laplace["log_evidence"]) and laplace.attrs["evidence_note"]
 
 

@@ -5,21 +5,28 @@ from types import SimpleNamespace
 
 import numpy as np
 import pymc as pm
+import pytensor
+import pytensor.tensor as pt
 import pytest
 from scipy import special, stats
 
+from pymc_laplace import LaplaceWarning
 from pymc_laplace.contracts.coordinates import Unchanged
 from pymc_laplace.contracts.fit import Check, Estimate, Fit
+from pymc_laplace.density.centring import Centring
+from pymc_laplace.density.decoupling import Decoupling
 from pymc_laplace.ladder import last_resort
 from pymc_laplace.ladder.nuts import Guide
 from pymc_laplace.methods.refined.bridge import bridged_to_gaussian
 from tests.helpers import (
+    PYTHON_MODE,
     SCHOOL_EFFECTS,
     SCHOOL_ERRORS,
     Grid,
     assert_evidence,
     assert_moments,
     density_of,
+    differences,
     draws_of,
     eight_schools,
     fit,
@@ -44,6 +51,39 @@ def test_the_guide_removes_a_strong_correlation(size):
     guide = Guide.at_point(Unchanged(density_of(model)), np.zeros(size)).suited_to(draws[:1_000], rng)
     white = guide.linear.unmove(draws[1_000:])
     assert np.linalg.svd(white - white.mean(axis=0), compute_uv=False)[0] / np.sqrt(1_000) < 3
+
+
+def test_the_guide_makes_a_log_scale_normal_and_its_graph_keeps_the_volume():
+    rng = np.random.default_rng(0)
+    with pm.Model() as model:
+        pm.HalfNormal("scales", shape=2)
+    density, draws = density_of(model), np.log(np.abs(rng.normal(size=(1_000, 2))))
+    guide = Guide.at_point(Unchanged(density), np.zeros(2)).suited_to(draws, rng)
+    graph = pytensor.function([white := pt.dvector()], list(guide.graph(white)), mode=PYTHON_MODE)
+    noise = rng.normal(size=(200, 2))
+    points, log_volumes = map(np.array, zip(*map(graph, noise), strict=True))
+    np.testing.assert_allclose(np.c_[points, log_volumes], np.column_stack(guide.to_model(noise)), atol=1e-9)
+    jacobian = differences(lambda point: graph(point)[0], noise[0])
+    assert log_volumes[0] == pytest.approx(np.linalg.slogdet(jacobian).logabsdet, abs=1e-6)
+    scores = guide.linear.invert(draws)[1]
+    assert np.abs(stats.skew(scores)).max() < 0.3 < 1.2 < np.abs(stats.skew(draws)).min()
+
+
+def test_a_second_run_has_the_latent_block_decoupled(monkeypatch):
+    guides, rng = [], np.random.default_rng(0)
+
+    def sampled(bound, guide, arguments):
+        guides.append(guide)
+        return Fit(
+            rng.normal(0, 0.3, (4_000, bound.space.size)), Check(ess=90, failure="NUTS mixed slowly"), Estimate()
+        )
+
+    monkeypatch.setattr(last_resort, "nuts_fit", sampled)
+    with pm.Model(), pytest.warns(LaplaceWarning, match="mixed slowly"):
+        effects = pm.Normal("effects", pm.Normal("mean"), pm.HalfNormal("sd"), shape=10)
+        pm.Poisson("y", pm.math.exp(effects), observed=rng.poisson(2, (3, 10)))
+        fit(method="nuts")
+    assert [type(guide.coordinates) for guide in guides] == [Centring, Decoupling]
 
 
 def test_nuts_samples_a_centred_funnel_without_divergences():

@@ -80,6 +80,10 @@ class Run:
         return _stacked([entry for entry in self._kept if entry[0] >= self._refitted_at][-self._length :])
 
     @property
+    def is_refitted(self) -> bool:
+        return self._refitted_at > 0
+
+    @property
     def is_long(self) -> bool:
         """Whether it has had to be thinned more than once."""
         return self._every > 2
@@ -158,13 +162,13 @@ def _can_retry(run: Run, retry: int, transitions: int, most: float) -> bool:
 
 
 def _until_precise(candidate: Candidate, run: Run, most: float, ambition: float, caution: float) -> Ended:
-    regions, is_rewarmed = candidate.regions, False
+    regions = candidate.regions
     while True:
         draws = run.draws()
         noise = noise_of_chains(candidate.quantities(draws.flat_points).reshape(*draws.logp.shape, -1))
         per_transition = run.warm.tuning.steps + CONDITION_MOVES * bool(run.warm.state.conditions.size)
         affordable = (most - run.warm.evaluations) / per_transition
-        needed = (noise.shortfall - 1) * run.transitions / (1 if run.is_long or is_rewarmed else _EARLY_DOUBT)
+        needed = (noise.shortfall - 1) * run.transitions / (1 if run.is_long or run.is_refitted else _EARLY_DOUBT)
         coverage = coverage_check(regions, draws.flat_points)
         if (noise.shortfall <= 1 or run.is_long) and not coverage.passed:
             regions = unrefuted(regions, run.warm, draws.flat_points, run.transitions * len(draws.logp))
@@ -174,9 +178,8 @@ def _until_precise(candidate: Candidate, run: Run, most: float, ambition: float,
         shortfall = max(noise.shortfall * ambition, 0 if coverage.passed else _AMPLE / noise.ess)
         if shortfall <= 1 or is_hopeless or affordable < _LEAST_EXTENSION * run.transitions:
             return Ended(run, draws, _verdict(run, draws, noise).beside(coverage))
-        if not is_rewarmed and noise.shortfall > _WORTH_REWARMING:
+        if not run.is_refitted and noise.shortfall > _WORTH_REWARMING:
             run.go_on_with(_shortened(rewarmed(run.warm, draws.points), caution))
-            is_rewarmed = True
         extension = np.clip(_RESERVE * shortfall - 1, *_EXTENSION)
         run.advance(int(min(run.transitions * extension, affordable)))
 
