@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
+from pymc.ode import DifferentialEquation
 from pytensor.compile.mode import get_mode
 from pytensor.graph.basic import Constant
 from pytensor.graph.fg import FunctionGraph
@@ -155,7 +156,8 @@ def _is_raised(node: Node, is_jax: bool) -> bool:
         return is_jax and not node.data[0].is_scatter
     if node.primitive is prim.ITEM:  # compiled code would not notice an index out of range
         [call] = node.args
-        return not (isinstance(call.data.apply.op, Sealed) or call.data.reach) and _has_graph(node, call.args)
+        is_in_python = isinstance(call.data.apply.op, Sealed | DifferentialEquation)
+        return not (is_in_python or call.data.reach) and _has_graph(node, call.args)
     if node.primitive in (prim.TRIGAMMA, prim.POLYGAMMA):  # Numba would call back into Python
         return is_jax
     return node.primitive not in (prim.POSITIONS, prim.STACK, prim.RANDOM)

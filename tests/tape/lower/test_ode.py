@@ -61,11 +61,16 @@ def test_a_member_that_overflows_spoils_no_other(solved):
     np.testing.assert_allclose(np.delete(found, 7), np.delete(exact, 7), rtol=1e-5)
 
 
-def test_the_fit_is_that_of_the_closed_form(solved):
+@pytest.mark.parametrize("backend", [None, "jax"])
+def test_the_fit_is_that_of_the_closed_form(solved, backend):
+    if backend:
+        pytest.importorskip(backend)
+
     def logp(start, log_rate):
         path = solution(start[..., None], np.exp(log_rate)[..., None], 0.5)
         return stats.norm.logpdf(SEEN, path, NOISE).sum(-1) + stats.norm.logpdf([start - 2, log_rate]).sum(0)
 
-    grid, result = Grid(logp, np.linspace(1, 3, 200), np.linspace(-0.5, 1, 200)), fit(model_with(solved, 0.5))
+    grid = Grid(logp, np.linspace(1, 3, 200), np.linspace(-0.5, 1, 200))
+    result = fit(model_with(solved, 0.5), backend=backend)
     assert_moments(draws_of(result, "rate"), *grid.moments(np.exp(grid.mesh[1])))
     assert_evidence(result, grid.log_evidence)
