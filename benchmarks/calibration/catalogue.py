@@ -55,6 +55,7 @@ MULTILEVEL = {
     closed_blocks.packed_scales,
     closed_blocks.wide_design,
     closed_blocks.wide_binomial,
+    closed_blocks.conjugate_groups,
     variances.few_replicates,
 }
 DEAR = {*regressions.DESIGNS, *multilevel.DESIGNS}  # general families whose every truth is a long run of NUTS

@@ -1,12 +1,14 @@
-"""A model without the block in which it is Gaussian, as the ladder sees it, and the way back to joint draws."""
+"""A model without a block that has a closed-form integral, as the ladder sees it, and the way back to joint draws."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
+from pymc_laplace.contracts.approximation import log_normal
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.chart import Chart, charted
 from pymc_laplace.density.density import Density
@@ -18,7 +20,15 @@ from pymc_laplace.linalg.dense import DensePrecision
 from pymc_laplace.support.arrays import Array
 from pymc_laplace.tape import GaussianIntegral, Node, WideIntegral, ancestors, degrees, dependents
 
-type Integrate = Callable[[Sequence[Node], Sequence[Node]], GaussianIntegral | WideIntegral]
+
+class Integral(Protocol):
+    """Its logarithm is `log_value` plus the `rests`, one for each term."""
+
+    rests: list[Node]
+    log_value: Node
+
+
+type Integrate[Kind] = Callable[[Sequence[Node], Sequence[Node]], Kind]
 """From terms and the inputs to integrate over."""
 
 
@@ -45,12 +55,12 @@ class _Marginal(Density):
         return DensePrecision(half + half.T)
 
 
-class Collapsed(Recast):
+class Collapsed[Kind: Integral](Recast):
     """Its variables are the others, in the coordinates of `chart`. The integral is the term of the block's first."""
 
     _density_type = _Marginal
 
-    def __init__(self, joint: BoundModel, block: Sequence[Variable], integrate: Integrate) -> None:
+    def __init__(self, joint: BoundModel, block: Sequence[Variable], integrate: Integrate[Kind]) -> None:
         self.block, outer = Space(block), [v for v in joint.space.variables if v not in block]
         self.columns, self.chart = joint.space.coordinates(outer), Chart(Space(outer))
         found = {variable: nodes for variable in outer if (nodes := charted(variable))}
@@ -72,14 +82,31 @@ class Collapsed(Recast):
     def from_source(self, points: Array) -> Array:
         return self.chart.from_model(points[:, self.columns])
 
+    def with_block(self, points: Array, rng: np.random.Generator | None) -> tuple[Array, Array]:
+        """Joint points, and the log of their density over that of `points`. Without `rng` the block is at its mode."""
+        (values, logq), joint = self._block_given(points, rng), np.empty((len(points), self.source.space.size))
+        joint[:, self.columns] = self.chart.to_model(points)
+        joint[:, self.source.space.coordinates(self.block.variables)] = values
+        return joint, logq - self.chart.log_jacobian(points)
+
+    def errors(self, points: Array, rng: np.random.Generator) -> Array:
+        """Of its log density. At any value of the block, the joint density over the conditional one is the integral."""
+        joint, logq = self.with_block(points, rng)
+        return np.abs(self.source.density.logp(joint) - logq - self.density.logp(points))
+
+    @abstractmethod
+    def _block_given(self, points: Array, rng: np.random.Generator | None) -> tuple[Array, Array]:
+        """Its values, and their conditional log density."""
+
+
+class GaussianCollapsed(Collapsed[GaussianIntegral | WideIntegral]):
     @cached_property
     def _drawing(self) -> Function:
         space = Space([*self.space.variables, *self.block.variables])
         return Function(space, [self._integral.log_determinant, *self._integral.draws])
 
-    def with_block(self, points: Array, noise: Array) -> tuple[Array, Array]:
-        """The joint points that standard normal noise gives, and ln det of the Jacobian in both."""
-        found, joint = self._drawing.flat(np.hstack([points, noise])), np.empty((len(points), self.source.space.size))
-        joint[:, self.columns] = self.chart.to_model(points)
-        joint[:, self.source.space.coordinates(self.block.variables)] = found[:, 1:]
-        return joint, self.chart.log_jacobian(points) - found[:, 0] / 2
+    def _block_given(self, points: Array, rng: np.random.Generator | None) -> tuple[Array, Array]:
+        shape = len(points), self.block.size
+        noise = np.zeros(shape) if rng is None else rng.standard_normal(shape)
+        found = self._drawing.flat(np.hstack([points, noise]))
+        return found[:, 1:], log_normal(noise) + found[:, 0] / 2

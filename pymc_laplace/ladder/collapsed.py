@@ -1,4 +1,4 @@
-"""A block that is exactly Gaussian given the other parameters, integrated out in closed form.
+"""A block that is exactly Gaussian or conjugate given the other parameters, integrated out in closed form.
 
 Only methods that are exact in the limit serve the others, since the block's own spread rests on their tails.
 """
@@ -10,12 +10,12 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from pymc_laplace.contracts.approximation import Refusal, columns, log_normal
+from pymc_laplace.contracts.approximation import Refusal, columns
 from pymc_laplace.contracts.fit import Fit, Request
-from pymc_laplace.density.bound import BoundModel
-from pymc_laplace.density.collapsed import Collapsed, Integrate, gaussian_block
+from pymc_laplace.density.collapsed import Collapsed, GaussianCollapsed, gaussian_block
+from pymc_laplace.density.conjugate import ConjugateCollapsed, conjugate_block
 from pymc_laplace.density.outputs import Outputs
-from pymc_laplace.density.space import Variable
+from pymc_laplace.density.space import Space, Variable
 from pymc_laplace.errors import LaplaceError, UnservedError, quoted
 from pymc_laplace.ladder.problem import FEW_PARAMETERS, Outcome, Problem
 from pymc_laplace.ladder.work import affordable_marginal, budget_for
@@ -67,24 +67,32 @@ def _worth_collapsing(problem: Problem) -> Collapsed | None:
     bound, options = problem.bound, problem.options
     if bound.graphs.improper or options.latent:
         return None
-    if not 0 < len(block := gaussian_block(bound)) < len(bound.space.variables):
+    block, build = (found, _gaussian) if (found := gaussian_block(bound)) else (conjugate_block(bound), _conjugate)
+    if not 0 < len(block) < len(bound.space.variables):
         return None
-    model = _affordable(problem, block)
+    model = build(problem, block, affordable_marginal(problem.density, problem.density.size - Space(block).size))
     return model if model and np.isfinite(model.density.logp(model.from_source(problem.start[None]))[0]) else None
 
 
-def _affordable(problem: Problem, block: list[Variable]) -> Collapsed | None:
+def _gaussian(problem: Problem, block: list[Variable], cost: float) -> Collapsed | None:
     """A wide block can fit its rows exactly. That is a funnel in the noise, from which joint chains have no way out."""
-    cost = affordable_marginal(problem.density, problem.density.size - sum(variable.size for variable in block))
-    if wide := _integrated(problem.bound, block, WideIntegral):
+    if wide := _built(lambda: GaussianCollapsed(problem.bound, block, WideIntegral)):
         return wide if wide.density.cost <= cost or not problem.is_nested_within(1) else None
-    model = _integrated(problem.bound, block, partial(GaussianIntegral, budget=budget_for(problem.density, cost)))
+    integrate = partial(GaussianIntegral, budget=budget_for(problem.density, cost))
+    model = _built(lambda: GaussianCollapsed(problem.bound, block, integrate))
     return model if model and model.density.cost <= cost else None
 
 
-def _integrated(bound: BoundModel, block: list[Variable], integrate: Integrate) -> Collapsed | None:
+def _conjugate(problem: Problem, block: list[Variable], cost: float) -> Collapsed | None:
+    """The nested method is sooner for very many groups, but it has no site for a row of shares."""
+    model = _built(lambda: ConjugateCollapsed(problem.bound, block))
+    has_simplex = any(variable.transform_name == "simplex" for variable in block)
+    return model if model and (model.density.cost <= cost or has_simplex or not problem.is_nested_within(1)) else None
+
+
+def _built(build: Callable[[], Collapsed]) -> Collapsed | None:
     with suppress(TooDearError, UnstructuredError, NoDerivativeError):
-        return Collapsed(bound, block, integrate)
+        return build()
     return None
 
 
@@ -97,16 +105,9 @@ def _posed(problem: Problem, model: Collapsed) -> Outer:
 
 
 def _rounding(problem: Problem, model: Collapsed, draws: Array) -> float:
-    """At any value of the block, the joint density over its conditional one is the integral.
-
-    The outermost draws show where rounding has made further ones impossible, as at a tiny scale.
-    """
+    """The outermost draws show where rounding has made further ones impossible, as at a tiny scale."""
     points = draws[np.unique([*range(0, len(draws), 1 + len(draws) // _AUDITED), *draws.argmin(0), *draws.argmax(0)])]
-    noise = problem.request.rng.standard_normal((len(points), model.block.size))
-    joint, log_volume = model.with_block(points, noise)
-    return float(
-        np.abs(problem.bound.density.logp(joint) + log_volume - log_normal(noise) - model.density.logp(points)).max()
-    )
+    return float(model.errors(points, problem.request.rng).max())
 
 
 def _of_joint(problem: Problem, model: Collapsed, outcome: Outcome) -> Outcome:
@@ -116,7 +117,7 @@ def _of_joint(problem: Problem, model: Collapsed, outcome: Outcome) -> Outcome:
     if stats and method == "nested":
         stats["logq"] = stats["lp"] - fit.log_normalizer.value + np.log(origin.copies)
     if centre is not None:
-        centre = model.with_block(centre[None], np.zeros((1, model.block.size)))[0][0]
+        centre = model.with_block(centre[None], None)[0][0]
     notes = fit.notes | {"latent": ", ".join(model.block.shapes)}
     fit = replace(fit, draws=draws, stats=stats, check=fit.check.among(model.columns), notes=notes)
     return Outcome(fit, replace(origin, method=method, centre=centre, mode=None))
@@ -129,8 +130,7 @@ def _joint_draws(problem: Problem, model: Collapsed, fit: Fit) -> tuple[Array, d
         return model.chart.to_model(points)[:, np.searchsorted(model.columns, request.wanted)], {}
     draws, logp = np.empty((len(points), len(request.wanted))), np.empty(len(points))
     for block in blocks(len(points), max(1, BLOCK_ELEMENTS // problem.density.size)):
-        noise = request.rng.standard_normal((len(points[block]), model.block.size))
-        joint, log_volume = model.with_block(points[block], noise)
+        joint, logq = model.with_block(points[block], request.rng)
         draws[block] = columns(joint, request.wanted)
-        logp[block] = fit.stats["lp"][block] + log_normal(noise) - log_volume
+        logp[block] = fit.stats["lp"][block] + logq
     return draws, {"lp": logp}

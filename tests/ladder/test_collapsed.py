@@ -1,6 +1,7 @@
 """Gaussian blocks integrated out in closed form, against dense algebra on PyMC's own density."""
 
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pymc as pm
@@ -11,7 +12,7 @@ from scipy import sparse, special, stats
 from pymc_laplace import LaplaceError
 from pymc_laplace.contracts.approximation import log_normal
 from pymc_laplace.density.bound import BoundModel
-from pymc_laplace.density.collapsed import Collapsed, gaussian_block
+from pymc_laplace.density.collapsed import GaussianCollapsed, gaussian_block
 from pymc_laplace.density.graphs import ModelGraphs
 from pymc_laplace.tape import Budget, GaussianIntegral, TooDearError, UnstructuredError, WideIntegral
 from tests.helpers import Grid, assert_evidence, assert_moments, differences, draws_of, fit, pymc_logp
@@ -63,7 +64,7 @@ WIDE_MEANS = {
 
 def collapsed(model, budget=AMPLE, integrate=None):
     bound = BoundModel(ModelGraphs(model))
-    return Collapsed(bound, gaussian_block(bound), integrate or partial(GaussianIntegral, budget=budget))
+    return GaussianCollapsed(bound, gaussian_block(bound), integrate or partial(GaussianIntegral, budget=budget))
 
 
 @pytest.mark.parametrize("kind", MEANS)
@@ -115,17 +116,22 @@ def test_a_wide_regression_whose_noise_may_vanish_has_its_exact_posterior():
     assert_evidence(result, grid.log_evidence)
 
 
+def with_noise(found, point, noise):
+    return found.with_block(np.tile(point, (len(noise), 1)), SimpleNamespace(standard_normal=lambda shape: noise))
+
+
 def assert_exact(model, found):
     rng, (logp, start) = np.random.default_rng(1), pymc_logp(model)
     size, point = found.block.size, found.start + rng.normal(0, 0.3, found.space.size)
     assert "x" in found.block.shapes
     own, units = np.setdiff1d(np.arange(len(start)), found.columns), np.vstack([np.zeros(size), np.eye(size)])
-    joint, log_volume = found.with_block(np.tile(point, (size + 1, 1)), units)
+    joint, logq = with_noise(found, point, units)
+    log_volume = log_normal(units) - logq
     value, slope = found.density.logp_grad(point[None])
 
     # A quadratic with these values along all pairs of axes is the standard normal's.
     noise = rng.normal(size=(size + 3, size))
-    others = found.with_block(np.tile(point, (len(noise), 1)), noise)[0]
+    others = with_noise(found, point, noise)[0]
     expected = list(map(logp, np.vstack([joint, others]))) + log_volume[0] - log_normal(np.vstack([units, noise]))
     np.testing.assert_allclose(expected, value[0], atol=1e-8)
     volume = np.linalg.slogdet(joint[1:, own] - joint[0, own])[1] + found.chart.log_jacobian(point)

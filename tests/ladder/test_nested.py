@@ -310,7 +310,7 @@ def test_beta_binomial_rates():
     with pm.Model():
         mean, size = pm.Uniform("mean"), pm.Gamma("size", 2, 0.1)
         pm.Binomial("y", 15, pm.Beta("p", mean * size, (1 - mean) * size, shape=50), observed=y)
-        result = fit()
+        result = fit(latent=["p"])  # and so not in closed form
 
     def log_density(mean, size):
         rows = stats.betabinom.logpmf(y, 15, (mean * size)[..., None], ((1 - mean) * size)[..., None])

@@ -136,6 +136,41 @@ def empty_intervals(seed: int) -> Problem:
     return Problem(model, find_truth, {"rate": np.log})
 
 
+def conjugate_groups(seed: int) -> Problem:
+    """Shares, rates or rows of shares from few counts, under a prior whose concentration is unknown."""
+    kind, rng, trials = design(seed, "shares", "rates", "rows"), np.random.default_rng(seed), 6
+    counts = rng.multinomial(trials, rng.dirichlet([0.5, 1, 2], 25))
+    hits = counts[:, 0]
+    with pm.Model() as model:
+        size = pm.LogNormal("size", 0, 1.5)
+        if kind == "shares":
+            pm.Binomial("y", trials, pm.Beta("x", size, 4 * size, shape=len(hits)), observed=hits)
+        elif kind == "rates":
+            pm.Poisson("y", pm.Gamma("x", size, size, shape=len(hits)), observed=hits)
+        else:
+            pm.Multinomial("y", trials, pm.Dirichlet("x", size * np.ones(counts.shape)), observed=counts)
+
+    def log_likelihood(size: np.ndarray) -> np.ndarray:
+        size = np.minimum(size, 1e8)  # where it has levelled off, and before SciPy loses its digits
+        if kind == "rows":
+            return stats.dirichlet_multinomial.logpmf(counts, size[..., None] * np.ones(3), trials)
+        if kind == "rates":
+            return stats.nbinom.logpmf(hits, size, size / (1 + size))
+        return stats.betabinom.logpmf(hits, trials, size, 4 * size)
+
+    def find_truth() -> Truth:
+        integral = integrate({"size": stats.lognorm(1.5)}, log_likelihood)
+        sizes = integral.nodes["size"]
+        if kind == "rows":
+            weights = rng.gamma(sizes[..., None] + counts)
+            return integral.truth(x=weights / weights.sum(axis=-1, keepdims=True))
+        if kind == "rates":
+            return integral.truth(x=rng.gamma(sizes + hits) / (sizes + 1))
+        return integral.truth(x=rng.beta(sizes + hits, 4 * sizes + trials - hits))
+
+    return Problem(model, find_truth)
+
+
 def separate_regions(seed: int) -> Problem:
     """Regions that share no parameter, each with a curved posterior of a height and a rate of saturation."""
     regions, rng, dose = design(seed, 14, 20), np.random.default_rng(seed), np.linspace(0.2, 2, 6)
@@ -168,5 +203,6 @@ DESIGNS = {
     wide_design: 2,
     wide_binomial: 2,
     empty_intervals: 2,
+    conjugate_groups: 3,
     separate_regions: 2,
 }
