@@ -140,12 +140,19 @@ def _nested_reshaped(problem: Problem) -> Proposal[Transport] | Refusal:
 
 
 def _nested_with_right_shapes(problem: Problem) -> Proposal[Transport] | Refusal:
-    """Weights do not see a tail that the proposal lacks."""
     proposal = problem.nested if problem.nested_reshaped is NOTHING_TO_RESHAPE else problem.nested_reshaped
+    return _for_exact_draws(problem, proposal, target=problem.density)
+
+
+def _for_exact_draws(
+    problem: Problem, proposal: Proposal[Transport] | Refusal, **changes: Any
+) -> Proposal[Transport] | Refusal:
+    """Neither weights nor chains go where the nested approximation's latent block is far off, so they must show both
+    tails of each hyperparameter."""
     if isinstance(proposal, Refusal) or isinstance(found := problem.integrated, Refusal):
         return proposal
     tails = hyperparameter_tails(found.model, found.nested.transport, problem.request.rng)
-    candidate = replace(proposal.candidate, target=problem.density, regions=[*proposal.candidate.regions, tails])
+    candidate = replace(proposal.candidate, regions=[*proposal.candidate.regions, tails], **changes)
     return _defensive(replace(proposal, candidate=candidate))
 
 
@@ -157,7 +164,7 @@ def _best_nested(problem: Problem) -> Proposal[Transport] | Refusal:
         return replace(proposal, candidate=rough)
     best = problem.nested_reshaped if isinstance(problem.nested_reshaped, Proposal) else proposal
     coordinates = None if _saves_factorisations(problem) else Centring.of(problem.bound, is_plain=True)
-    return _defensive(replace(best, candidate=replace(best.candidate, coordinates=coordinates)))
+    return _for_exact_draws(problem, best, coordinates=coordinates)
 
 
 def _defensive(proposal: Proposal[Any] | Refusal) -> Proposal[Any] | Refusal:
@@ -165,16 +172,18 @@ def _defensive(proposal: Proposal[Any] | Refusal) -> Proposal[Any] | Refusal:
 
 
 def _after_survey(rung: Rung) -> Rung:
-    """A nested rung for a single-level model, whose joint modes are known by then."""
+    """A nested rung for a single-level model, whose joint modes and long tails are known by then."""
 
     def propose(problem: Problem) -> Proposal[Any] | Refusal:
         found = problem.survey
         if (count := len(found.gaussians) * found.copies) > 1 or found.unseen:
             return Refusal(found.unseen or f"the posterior has {count} modes")
         proposal = rung.propose(problem)
-        if isinstance(proposal, Refusal) or proposal.origin.method == "nested":
+        if isinstance(proposal, Refusal):
             return proposal
-        return replace(proposal, origin=problem.surveyed(proposal.origin.method, ""))
+        candidate, method = proposal.candidate, proposal.origin.method
+        origin = proposal.origin if method == "nested" else problem.surveyed(method, "")
+        return Proposal(replace(candidate, regions=[*candidate.regions, *found.regions]), origin)
 
     return rung._replace(
         propose=propose, applies=lambda problem: not problem.is_multilevel and problem.is_nested_within(1)

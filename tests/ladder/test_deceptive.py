@@ -7,9 +7,12 @@ import pytest
 from scipy import special, stats
 
 from pymc_laplace import LaplaceError
+from pymc_laplace.checks.monte_carlo import coverage_check
+from pymc_laplace.contracts.approximation import Refusal
 from pymc_laplace.density.bound import BoundModel
 from pymc_laplace.density.graphs import ModelGraphs
 from pymc_laplace.ladder.survey import survey
+from pymc_laplace.methods.refined import chains
 from tests.helpers import Grid, assert_evidence, assert_moments, density_of, draws_of, fit, midpoints
 
 
@@ -144,3 +147,16 @@ def test_a_step_at_an_unknown_time(seed):
     grid = Grid(log_density, midpoints(0, 59, 236), midpoints(-1, 4, 100))
     assert_moments(draws_of(result, "before"), *grid.moments(grid.mesh[1]))
     assert_evidence(result, grid.log_evidence)
+
+
+def test_nested_chains_on_a_thin_curve_are_held_to_both_of_its_arms(monkeypatch):
+    """Only the sum of two variances is known. From the nested approximation, the chains may never leave one arm."""
+    candidates = []
+    monkeypatch.setattr(chains, "checked_run", lambda candidate, *_: candidates.append(candidate) or Refusal("skipped"))
+    with pm.Model(), pytest.raises(LaplaceError):
+        first, second = (pm.LogNormal(name, -0.7, 1.5) for name in ("first", "second"))
+        pm.Normal("y", 0, pm.math.sqrt(first**2 + second**2), observed=np.random.default_rng(0).normal(size=100))
+        fit(method="refined")
+    [nested] = [candidate for candidate in candidates if candidate.approximation.width == 1]
+    arm = np.random.default_rng(1).normal([-2.5, 0], [1.5, 0.07], (4_000, 2))
+    assert not any(coverage_check(nested.regions, draws).passed for draws in (arm, arm[:, ::-1]))

@@ -53,7 +53,7 @@ _POINT_COST, _COORDINATE_COST, _ENTRY_COST = 300, 100, 0.15
 _LEAST_PER_WANTED = 3
 """Whatever the budget, so many proposals are allowed for each effective draw that is wanted."""
 _HOPELESS_ESS = FEWEST_EFFECTIVE / 3
-"""A sample this far short of passing is not worth a second proposal."""
+"""A sample this far short of passing is not worth a second proposal, except in few dimensions."""
 
 
 class Adapted(NamedTuple):
@@ -79,10 +79,12 @@ def adapt(target: Integrand, proposal: Mixture, rng: np.random.Generator, budget
         wanted = _component_count(proposal, weights) if len(samples) > 1 else 1
         if (refitted := proposal.refitted(points, weights, wanted)) is None:
             break
+        has_grown = len(refitted.components) > len(proposal.components)  # a thin curve gains only from many
         proposal, count = refitted, min(int(_GROWTH * count), budget // _FEWEST_LATER_ROUNDS)
         samples.append(weigh(target, proposal, count, rng))
         left -= count
-        stale = 0 if samples[-1].weights.efficiency > _PROGRESS * best_sample.weights.efficiency else stale + 1
+        has_gained = samples[-1].weights.efficiency > _PROGRESS * best_sample.weights.efficiency
+        stale = 0 if has_gained else stale + (not has_grown)
         # A later proposal has seen more of the tails, which an efficiency can only overstate.
         if samples[-1].weights.efficiency > _SETBACK * best_sample.weights.efficiency:
             best, best_sample = proposal, samples[-1]
@@ -140,13 +142,17 @@ def adaptive_sample(
         return Adapted(proposal, sample, most - len(sample.points))
 
     first = grown(proposal, sample)
-    if first.sample.weights.ess < _HOPELESS_ESS:
+    if not first.sample.weights.ess >= (1 if target.size <= _FEW_DIMENSIONS else _HOPELESS_ESS):
         return first
     if (inflation := _inflation(first.sample, quantities)) < _MOST_INFLATION:
         return first
     proposal = _with_tails(proposal, first.sample, quantities, rng)
     second = grown(proposal, weigh(target, proposal, FEWEST_EFFECTIVE, rng))
-    return second if _inflation(second.sample, quantities) < inflation else first
+    is_better = (_inflation(second.sample, quantities), -second.sample.weights.ess) < (
+        inflation,
+        -first.sample.weights.ess,
+    )
+    return second if is_better else first
 
 
 def _inflation(sample: Weighted, quantities: Callable[[Array], Array]) -> float:
