@@ -5,6 +5,7 @@ log density f then has a slope that is linear in that distribution's parameters.
 give those as nodes, however the counts are indexed, and the integral is exp f(0) times a known function of them.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -108,7 +109,7 @@ class _Dirichlet(_Family):
     def _parameters(self, slope: Slope) -> tuple[Node, Node]:
         excess = slope(0)
         count = excess.shape[0] + 1
-        gap = (np.e - 1) / ((count - 1) * np.e + 1)  # between the other shares and the last, at x = 1 / count
+        gap = (math.e - 1) / ((count - 1) * math.e + 1)  # between the other shares and the last, at x = 1 / count
         whole = multiply(1 / (gap * (count - 1)), sum_axes(_combined(1, excess, -1, slope(1 / count)), [0]))
         last = _combined(1 / count, whole, -1 / count, sum_axes(excess, [0]))
         return add(excess, last), last
