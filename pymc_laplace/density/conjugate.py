@@ -154,17 +154,11 @@ def conjugate_block(bound: BoundModel) -> list[Variable]:
     return [variable for variable in bound.space.variables if variable in block]
 
 
-def _parameters_of(rv: Any) -> Sequence[Any]:
-    return rv.owner.op.dist_params(rv.owner)
-
-
 def _is_count(bound: BoundModel, factor: Any, rv: Any, family: type[_Family]) -> bool:
     """Whether it is an outcome of the family's, whose last parameter has elements of `rv`: if rates, times others."""
-    if factor not in bound.model.observed_RVs or not isinstance(
-        factor.owner.op, tuple(x.rv_type for x in family.counts)
-    ):
+    if factor not in bound.model.observed_RVs or not any(isinstance(factor.owner.op, x.rv_type) for x in family.counts):
         return False
-    *others, parameter = _parameters_of(factor)
+    *others, parameter = factor.owner.op.dist_params(factor.owner)
     while parameter is not rv:
         apply_ = parameter.owner
         reading = [x for x in apply_.inputs if rv in graph_ancestors([x])] if apply_ else []

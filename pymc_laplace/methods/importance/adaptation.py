@@ -148,11 +148,9 @@ def adaptive_sample(
         return first
     proposal = _with_tails(proposal, first.sample, quantities, rng)
     second = grown(proposal, weigh(target, proposal, FEWEST_EFFECTIVE, rng))
-    is_better = (_inflation(second.sample, quantities), -second.sample.weights.ess) < (
-        inflation,
-        -first.sample.weights.ess,
-    )
-    return second if is_better else first
+    if (later := _inflation(second.sample, quantities)) == inflation:  # both are infinite
+        return second if second.sample.weights.ess > first.sample.weights.ess else first
+    return second if later < inflation else first
 
 
 def _inflation(sample: Weighted, quantities: Callable[[Array], Array]) -> float:

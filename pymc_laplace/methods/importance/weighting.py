@@ -72,9 +72,8 @@ def enlarged(
         count = len(sample.points)
         if count >= most or sample.weights.efficiency * most < FEWEST_EFFECTIVE or (factor := shortfall(sample)) <= 1:
             break
-        sample = weigh(
-            target, proposal, int(min(min(_SURPLUS * factor, _MOST_GROWTH) * count, most)) - count, rng, sample
-        )
+        growth = min(_SURPLUS * factor, _MOST_GROWTH)
+        sample = weigh(target, proposal, int(min(growth * count, most)) - count, rng, sample)
     return sample
 
 

@@ -77,6 +77,7 @@ def differential_equation(apply: Apply, *operands: Node) -> list[Any]:
         return one_at_a_time(apply, operands)
     evaluations = max(evaluations, _FEWEST_EVALUATIONS)
     outputs = [((op.n_states, op.n_times), float), ((op.n_p, op.n_states, op.n_times), float)]
+    own = Performer(apply, operands)
 
     def last_output(count: int, directions: Array) -> Node:
         def solve(starts: Array, parameters: Array) -> list[Array]:
@@ -84,7 +85,7 @@ def differential_equation(apply: Apply, *operands: Node) -> list[Any]:
             return [paths[:, 0, 0], paths[:, :, 1]][:count]
 
         cost = evaluations * len(directions) * op.n_states * _STATE_COST
-        kernel = partial(_by_halves, solve, Performer(apply, operands), outputs)
+        kernel = partial(_by_halves, solve, own, outputs)
         return opaque(Call(apply, operands, cost, evaluations * _CALLS), kernel, outputs[:count])[-1]
 
     return [last_output(1, nowhere), last_output(2, np.eye(op.n_p))]
